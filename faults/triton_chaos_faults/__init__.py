@@ -1,0 +1,1 @@
+"""The built-in faults, one a module, written against the public fault API alone."""

@@ -1,0 +1,1 @@
+"""Test an inference server under hostile network timing."""

@@ -1,0 +1,10 @@
+"""Keeps text that came from users, peers and logs inert on a terminal."""
+
+
+def printable(text: str, *, keep: str = "") -> str:
+    """`text` with control characters, except those in `keep`, spelled out as escapes."""
+    if text.isprintable():
+        return text
+    return "".join(
+        char if char.isprintable() or char in keep else char.encode("unicode_escape").decode() for char in text
+    )
