@@ -1,0 +1,28 @@
+"""A decoded header block or HTTP/1.1 head, with the few facts that the relay asks of it on every call."""
+
+from collections.abc import Iterable
+
+from triton_chaos.wire import kserve
+
+
+class Headers:
+    """Immutable, so that one instance serves every call that repeats the block. Names are in lower case."""
+
+    def __init__(self, fields: Iterable[tuple[bytes, bytes]]) -> None:
+        self.fields = tuple(fields)
+        self._first = dict(reversed(self.fields))
+        self.path = self.get(":path")
+        self.method, self.endpoint, self.model = kserve.route(self.path)
+        self.is_grpc = self.get("content-type").startswith("application/grpc")
+        status = self.get(":status")
+        self.status = int(status) if len(status) == 3 and status.isdecimal() else 0
+        self.failed = self.status >= 400 or self.get("grpc-status") not in ("", "0")
+
+    def get(self, name: str) -> str:
+        """The first value of that name, or an empty string."""
+        return self._first.get(name.encode(), b"").decode("latin-1")
+
+    def replace(self, name: str, value: str) -> "Headers":
+        """A copy in which `name` has this one value."""
+        key = name.lower().encode()
+        return Headers([*(field for field in self.fields if field[0] != key), (key, value.encode())])

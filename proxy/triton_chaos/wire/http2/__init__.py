@@ -1,0 +1,1 @@
+"""The frame-level HTTP/2 relay."""
