@@ -1,0 +1,25 @@
+"""Free loopback ports that stay ours while a server is down.
+
+gRPC binds with SO_REUSEPORT, so two servers that picked the same port would share it without an error.
+Linux lets a server bind beside a socket that is bound but not listening, and hands that port to nobody
+who asks for a free one. So the sockets that found the ports are kept open.
+"""
+
+import socket
+import sys
+
+
+class Ports:
+    def __init__(self) -> None:
+        self._holders = [socket.socket() for _ in range(3)]
+        for holder in self._holders:
+            holder.bind(("127.0.0.1", 0))
+            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        numbers: list[int] = [holder.getsockname()[1] for holder in self._holders]
+        self.grpc, self.http, self.metrics = numbers
+        if sys.platform != "linux":
+            self.release()
+
+    def release(self) -> None:
+        for holder in self._holders:
+            holder.close()

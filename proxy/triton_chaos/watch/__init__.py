@@ -1,0 +1,1 @@
+"""Tells what went wrong with a server, from its traffic, its log and probes."""

@@ -1,0 +1,19 @@
+"""Fixtures that tests of every package share."""
+
+import pytest
+
+from triton_chaos.lab.server import TritonServer
+
+
+@pytest.fixture(scope="session")
+def shared_triton(tmp_path_factory):
+    server = TritonServer("2.51", log_path=tmp_path_factory.mktemp("triton") / "triton.log")
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def triton(shared_triton):
+    """A real Triton 2.51 with the bundled models, shared by all tests, and restarted if one killed it."""
+    shared_triton.start()
+    return shared_triton
