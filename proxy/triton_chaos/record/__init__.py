@@ -1,1 +1,41 @@
-"""Writes and reads recordings."""
+"""Reads recordings. docs/recordings.md shows how.
+
+The names below are public. They load on first use, so that a proxy which only writes does not pay for them.
+Beneath them lie the internal layers, each built on the one before:
+
+    scan.Scan          chunks and events, as recorded     (store.write_recording writes them again)
+    traffic.pieces     frames with their bytes
+    calls.calls        whole calls on one leg, with their messages
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from triton_chaos.record.contents import Tensor
+    from triton_chaos.record.events import Note
+    from triton_chaos.record.filters import Filter
+    from triton_chaos.record.frames import Frame
+    from triton_chaos.record.lines import format_frame
+    from triton_chaos.record.problems import Problem
+    from triton_chaos.record.recording import Recording
+    from triton_chaos.record.requests import Request
+
+__all__ = ["Filter", "Frame", "Note", "Problem", "Recording", "Request", "Tensor", "format_frame"]
+
+_MODULES = {
+    "Filter": "filters",
+    "Frame": "frames",
+    "Note": "events",
+    "Problem": "problems",
+    "Recording": "recording",
+    "Request": "requests",
+    "Tensor": "contents",
+    "format_frame": "lines",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -1,0 +1,107 @@
+"""`inspect`: a recording's summary, requests or frames."""
+
+import json
+import os
+import sys
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from triton_chaos.cli.filters import filter_options
+from triton_chaos.errors import InputError, RunError
+from triton_chaos.text import printable
+
+if TYPE_CHECKING:
+    from triton_chaos.record import Filter
+
+_TIMES = ("t", "latency", "first_response")
+
+
+@click.command("inspect")
+@click.argument("recording", type=click.Path(path_type=Path))
+@click.option("--frames", is_flag=True, help="List every frame, on both legs.")
+@click.option("--requests", is_flag=True, help="List every inference request, as its client saw it.")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print JSON: a line per frame or request, or one summary."
+)
+@filter_options()
+@click.option("--peer", type=click.Choice(["client", "server"]), help="Only the frames on this peer's leg.")
+@click.option("--last", type=click.IntRange(min=1), metavar="N", help="Only the last N frames or requests.")
+@click.option("--show-secrets", is_flag=True, help="Do not mask credentials.")
+def command(
+    recording: Path,
+    frames: bool,
+    requests: bool,
+    as_json: bool,
+    wanted: "Filter",
+    peer: str | None,
+    last: int | None,
+    show_secrets: bool,
+) -> None:
+    """Show what a recording holds: a summary, its requests, or its frames.
+
+    RECORDING is a recording's folder, or one segment file in it.
+    """
+    from triton_chaos.record import lines
+    from triton_chaos.record.frames import frames as list_frames
+    from triton_chaos.record.recording import anchored
+    from triton_chaos.record.requests import requests as list_requests
+    from triton_chaos.record.scan import Scan
+    from triton_chaos.record.summary import summarize
+
+    if frames and requests:
+        raise InputError("choose one of --frames and --requests")
+    if last and not (frames or requests):
+        raise InputError("--last needs --frames or --requests")
+    scan, wanted = Scan(recording), anchored(recording, replace(wanted, peer=peer))
+    rows: Iterable[Any]
+    if frames:
+        rows = list_frames(scan, wanted, show_secrets=show_secrets)
+    elif requests:
+        rows = list_requests(scan, wanted.for_calls(), show_secrets=show_secrets)
+    else:
+        summary = summarize(scan, wanted.for_calls(), show_secrets=show_secrets)
+        _print([json.dumps(summary, indent=2)] if as_json else lines.format_summary(summary))
+        return
+    if last:
+        rows = deque(rows, maxlen=min(last, sys.maxsize))
+    if as_json:
+        _print(map(_json_line, rows))
+    else:
+        _print([lines.FRAME_HEADING if frames else lines.REQUEST_HEADING])
+        as_line: Any = lines.format_frame if frames else lines.format_request
+        _print(map(as_line, rows))
+    for problem in scan.problems.all():
+        click.echo(printable(f"warning: {problem.message}"), err=True)
+
+
+_encode = json.JSONEncoder(default=vars).encode
+
+
+def _json_line(row: Any) -> str:
+    fields = {name: getattr(row, name) for name in row.__slots__}
+    for name in _TIMES:
+        if fields.get(name):
+            fields[name] = round(fields[name], 7)
+    return _encode(fields)
+
+
+def _print(lines: Iterable[str]) -> None:
+    out = sys.stdout
+    try:
+        for line in lines:
+            try:
+                out.write(line + "\n")
+            except UnicodeEncodeError:
+                out.write(line.encode("ascii", "backslashreplace").decode() + "\n")
+        out.flush()
+    except OSError as error:
+        # What is still buffered would fail again when the interpreter exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), out.fileno())
+        if isinstance(error, BrokenPipeError):
+            raise SystemExit(0) from None
+        raise RunError(f"cannot write the output: {error.strerror}") from None

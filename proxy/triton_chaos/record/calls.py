@@ -1,0 +1,320 @@
+"""The third layer of reading: the calls on one leg, with their headers, messages and outcome.
+
+Every call that `Tracker` reports as STARTED is later reported as ENDED, exactly once, and its messages come
+in between. A call that outlives a gap is kept until the next checkpoint tells whether it is still open.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Final
+from urllib.parse import unquote
+
+from triton_chaos.record import events
+from triton_chaos.record.messages import EventSplitter, GrpcSplitter, Message, Splitter
+from triton_chaos.record.pieces import Piece
+from triton_chaos.record.scan import Scan
+from triton_chaos.record.traffic import pieces
+from triton_chaos.wire import grpc
+from triton_chaos.wire.headers import Headers
+from triton_chaos.wire.http1.syntax import DONE
+from triton_chaos.wire.http2 import frames
+from triton_chaos.wire.peers import CLIENT
+from triton_chaos.wire.tap import OpenCall, OpenRequest
+
+STARTED, REQUEST, RESPONSE, RESUMED, ENDED = range(5)
+
+IN_FLIGHT: Final = "IN_FLIGHT"
+"""The status of what had not ended when the recording did."""
+UNRECORDED: Final = "UNRECORDED"
+"""The status of what ended without the recording telling how."""
+CONNECTION_LOST: Final = "the connection was closed"
+
+_RESET_STATUSES = {"CANCEL": "CANCELLED", "REFUSED_STREAM": "UNAVAILABLE"}
+_RESET_STATUSES |= {"ENHANCE_YOUR_CALM": "RESOURCE_EXHAUSTED", "INADEQUATE_SECURITY": "PERMISSION_DENIED"}
+_NEARLY = 0.9
+"""A client's deadline started before the call reached the proxy, and its header is rounded up."""
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    """Headers are not masked here."""
+
+    conn: int
+    stream: int
+    """On this leg."""
+    client_stream: int
+    protocol: str
+    """`grpc` for all HTTP/2, `http` for HTTP/1.1."""
+    started: float
+    request_headers: Headers
+    response_headers: Headers | None = None
+    responded: float | None = None
+    """When the response's headers passed."""
+    trailers: Headers | None = None
+    requests: list[Message] = field(default_factory=list)
+    responses: list[Message] = field(default_factory=list)
+    half_closed: float | None = None
+    """When the client finished sending."""
+    ended: float | None = None
+    status: str = IN_FLIGHT
+    """A gRPC status name, an HTTP status in digits, IN_FLIGHT or UNRECORDED."""
+    error: str | None = None
+    abandoned: bool = False
+    """The client's side ended it, by a reset or by closing the connection."""
+    faults: dict[str, float] = field(default_factory=dict)
+    """Those that acted on it, each with the last time that it did."""
+    connection_faults: dict[str, float] = field(default_factory=dict)
+    partial: bool = False
+    """Part of it lies before the recording's start, or in a gap."""
+    open_requests: list[OpenRequest] = field(default_factory=list)
+    """When RESUMED: its unfinished requests, as the checkpoint lists them."""
+
+    def faults_since(self, t: float) -> list[str]:
+        hits = (*self.faults.items(), *self.connection_faults.items())
+        return sorted({fault for fault, last in hits if last >= t})
+
+
+Step = tuple[int, Call, Message | None]
+
+
+def calls(scan: Scan, peer: int = CLIENT) -> Iterator[Call]:
+    """Whole calls on the leg of `peer`, in the order in which they end. Each is held in memory until then."""
+    for kind, call, message in steps(scan, peer):
+        if message:
+            (call.requests if kind == REQUEST else call.responses).append(message)
+        elif kind == ENDED:
+            yield call
+
+
+def steps(scan: Scan, peer: int = CLIENT, keep: int | None = None) -> Iterator[Step]:
+    """What happens to the calls, in order, without collecting messages or more than `keep` bytes of each."""
+    tracker = Tracker(peer, keep)
+    for item in pieces(scan, [peer]):
+        yield from tracker.feed(item)
+    yield from tracker.finish()
+
+
+@dataclass(slots=True)
+class _Open:
+    call: Call
+    splitters: dict[int, Splitter]
+    """By REQUEST and RESPONSE."""
+
+
+@dataclass
+class _Connection:
+    protocol: str
+    open: dict[int, _Open] = field(default_factory=dict)
+    faults: dict[str, float] = field(default_factory=dict)
+    early_faults: dict[int, dict[str, float]] = field(default_factory=dict)
+    """A fault can be reported before the frames that set it off."""
+    newest: int = 0
+    closed_by_client: bool = False
+    torn: bool = False
+
+
+class Tracker:
+    def __init__(self, peer: int, keep: int | None) -> None:
+        self._peer, self._keep = peer, keep
+        self._connections: dict[int, _Connection] = {}
+        self._steps: list[Step] = []
+
+    def feed(self, item: Piece | events.Event) -> list[Step]:
+        self._steps = []
+        if not isinstance(item, Piece):
+            self._event(item)
+        elif item.peer == self._peer and (connection := self._connections.get(item.conn)):
+            self._piece(connection, item)
+        return self._steps
+
+    def finish(self) -> list[Step]:
+        self._steps = []
+        for connection in self._connections.values():
+            self._end_all(connection, None, UNRECORDED if connection.torn else IN_FLIGHT)
+        return self._steps
+
+    def _piece(self, connection: _Connection, piece: Piece) -> None:
+        side = REQUEST if piece.peer == piece.way else RESPONSE
+        entry = connection.open.get(piece.stream)
+        if not entry and side == REQUEST and piece.headers and piece.headers.path:
+            call = Call(
+                piece.conn, piece.stream, piece.client_stream, connection.protocol, piece.t, piece.headers
+            )
+            entry = self._start(connection, call)
+        elif piece.type == frames.GOAWAY and side == RESPONSE and piece.length >= 8:
+            self._refuse(connection, piece)
+        if not entry:
+            return
+        call = entry.call
+        if piece.fault:
+            call.faults[piece.fault] = piece.t
+        if piece.type == frames.DATA and side in entry.splitters:
+            for message in entry.splitters[side].feed(piece.t, piece.data, piece.omitted):
+                self._steps.append((side, call, message))
+        elif piece.type == frames.HEADERS and piece.headers and side == RESPONSE:
+            self._respond(entry, piece.t, piece.headers, piece.ends_stream)
+        elif piece.type == frames.RST_STREAM:
+            self._reset(connection, call, piece, by_client=side == REQUEST)
+        if piece.ends_stream:
+            self._flush(entry, side, in_order=True)
+            if side == REQUEST:
+                call.half_closed = piece.t
+            else:
+                self._end(connection, call, piece.t, *_outcome(call))
+
+    def _start(self, connection: _Connection, call: Call) -> _Open:
+        call.connection_faults = connection.faults
+        call.faults = dict.fromkeys(connection.early_faults.pop(call.client_stream, ()), call.started)
+        connection.newest = max(connection.newest, call.client_stream)
+        entry = connection.open[call.stream] = _Open(call, {REQUEST: self._splitter(call.request_headers)})
+        self._steps.append((STARTED, call, None))
+        return entry
+
+    def _splitter(self, headers: Headers) -> Splitter:
+        if headers.get("content-type").lower().startswith("text/event-stream"):
+            return EventSplitter(self._keep)
+        return (GrpcSplitter if headers.is_grpc else Splitter)(self._keep)
+
+    def _respond(self, entry: _Open, t: float, headers: Headers, last: bool) -> None:
+        call = entry.call
+        if headers.status >= 200 or headers.status == 101:
+            call.response_headers, call.responded = headers, t
+            entry.splitters[RESPONSE] = self._splitter(headers)
+        if last and (not headers.status or headers.get("grpc-status")):
+            call.trailers = headers
+
+    def _reset(self, connection: _Connection, call: Call, piece: Piece, *, by_client: bool) -> None:
+        code = frames.error_name(int.from_bytes(piece.data[:4], "big"))
+        status = _RESET_STATUSES.get(code, "INTERNAL")
+        if by_client:
+            timeout = grpc.parse_timeout(call.request_headers.get("grpc-timeout"))
+            late = timeout is not None and piece.t - call.started >= timeout * _NEARLY
+            status, call.abandoned = "DEADLINE_EXCEEDED" if late else "CANCELLED", True
+        self._end(connection, call, piece.t, status, f"RST_STREAM {code}{' by the client' * by_client}")
+
+    def _refuse(self, connection: _Connection, goaway: Piece) -> None:
+        last = int.from_bytes(goaway.data[:4], "big") & frames.MAX_31
+        for entry in [entry for stream, entry in connection.open.items() if stream > last]:
+            self._end(connection, entry.call, goaway.t, "UNAVAILABLE", "refused by GOAWAY")
+
+    def _flush(self, entry: _Open, side: int, *, in_order: bool) -> None:
+        if splitter := entry.splitters.get(side):
+            self._steps += [(side, entry.call, message) for message in splitter.finish(in_order=in_order)]
+
+    def _end(
+        self, connection: _Connection, call: Call, t: float | None, status: str, error: str | None
+    ) -> None:
+        entry = connection.open.pop(call.stream)
+        self._flush(entry, REQUEST, in_order=False)
+        self._flush(entry, RESPONSE, in_order=False)
+        call.ended, call.status, call.error = t, status, error
+        call.connection_faults = dict(connection.faults)
+        self._steps.append((ENDED, call, None))
+
+    def _end_all(
+        self, connection: _Connection, t: float | None, status: str, error: str | None = None
+    ) -> None:
+        for entry in list(connection.open.values()):
+            entry.call.abandoned = status == "CANCELLED"
+            self._end(connection, entry.call, t, status, error)
+
+    def _event(self, event: events.Event) -> None:
+        connection = self._connections.get(getattr(event, "conn", 0))
+        match event:
+            case events.Identified():
+                self._connections[event.conn] = _Connection(event.protocol)
+            case events.Gap():
+                self._tear()
+            case events.Checkpoint():
+                self._reconcile(event)
+            case events.Positioned() if connection and event.peer == self._peer:
+                self._resume_messages(connection, event)
+            case events.Fired() if connection:
+                self._fired(connection, event)
+            case events.Shut() if connection and event.peer == self._peer:
+                self._shut(connection, event)
+            case events.Closed() if connection:
+                self._disconnect(self._connections.pop(event.conn), event.t)
+
+    def _fired(self, connection: _Connection, event: events.Fired) -> None:
+        if not event.stream:
+            connection.faults[event.fault] = event.t
+        elif event.stream > connection.newest:
+            connection.early_faults.setdefault(event.stream, {})[event.fault] = event.t
+        elif (entry := connection.open.get(event.stream)) and entry.call.client_stream == event.stream:
+            entry.call.faults[event.fault] = event.t
+
+    def _shut(self, connection: _Connection, shut: events.Shut) -> None:
+        """A client may still be answered after its own FIN."""
+        if shut.fault:
+            connection.faults[shut.fault] = shut.t
+        connection.closed_by_client |= shut.peer == shut.way
+        if shut.reset or shut.peer != shut.way:
+            self._disconnect(connection, shut.t)
+
+    def _disconnect(self, connection: _Connection, t: float) -> None:
+        if connection.torn:
+            self._end_all(connection, None, UNRECORDED)
+        elif connection.closed_by_client:
+            self._end_all(connection, t, "CANCELLED", "the client closed the connection")
+        else:
+            self._end_all(connection, t, "UNAVAILABLE", CONNECTION_LOST)
+
+    def _tear(self) -> None:
+        for connection in self._connections.values():
+            connection.torn = True
+            for entry in connection.open.values():
+                entry.call.partial = True
+                self._flush(entry, REQUEST, in_order=False)
+                self._flush(entry, RESPONSE, in_order=False)
+
+    def _reconcile(self, checkpoint: events.Checkpoint) -> None:
+        known, self._connections = self._connections, {}
+        for each in checkpoint.connections:
+            if each.protocol:
+                connection = known.pop(each.id, None) or _Connection(each.protocol, torn=True)
+                self._connections[each.id] = connection
+                if connection.torn:
+                    self._resume_calls(connection, each.id, each.calls)
+        for connection in known.values():
+            self._end_all(connection, None, UNRECORDED)
+
+    def _resume_calls(self, connection: _Connection, conn: int, listed: list[OpenCall]) -> None:
+        connection.torn = False
+        by_stream = {
+            stream: call for call in listed if (stream := (call.stream, call.server_stream)[self._peer])
+        }
+        for stream in sorted(connection.open.keys() - by_stream.keys()):
+            self._end(connection, connection.open[stream].call, None, UNRECORDED, None)
+        for stream, each in by_stream.items():
+            headers = Headers(each.request_headers)
+            call = Call(conn, stream, each.stream, connection.protocol, each.started, headers, partial=True)
+            entry = connection.open.get(stream) or self._start(connection, call)
+            if each.response_headers and not entry.call.response_headers:
+                entry.call.response_headers = Headers(each.response_headers)
+                entry.splitters[RESPONSE] = self._splitter(entry.call.response_headers)
+            entry.call.open_requests = each.requests
+            self._steps.append((RESUMED, entry.call, None))
+
+    def _resume_messages(self, connection: _Connection, event: events.Positioned) -> None:
+        side = REQUEST if event.peer == event.way else RESPONSE
+        inside = dict(event.position.messages)
+        if connection.open and event.position.body[0] != DONE:
+            inside[(max if side == REQUEST else min)(connection.open)] = (0, b"")
+        for stream, (left, prefix) in inside.items():
+            splitter = connection.open[stream].splitters.get(side) if stream in connection.open else None
+            if splitter and not isinstance(splitter, EventSplitter):
+                splitter.resume(event.t, left, prefix)
+
+
+def _outcome(call: Call) -> tuple[str, str | None]:
+    """Of a call whose response has ended."""
+    http = call.response_headers.status if call.response_headers else 0
+    code = call.trailers.get("grpc-status") if call.trailers else ""
+    if call.trailers and code:
+        known = code.isdecimal() and len(code) < 3 and int(code) < len(grpc.STATUS_NAMES)
+        message = unquote(call.trailers.get("grpc-message"), errors="replace")
+        return grpc.STATUS_NAMES[int(code)] if known else "UNKNOWN", message or None
+    if call.request_headers.is_grpc and http in (0, 200):
+        return "UNKNOWN", "the response ended without a status"
+    return str(http) if http else UNRECORDED, None

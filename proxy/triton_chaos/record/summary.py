@@ -1,0 +1,194 @@
+"""A recording at a glance, in one pass and in bounded memory."""
+
+import math
+from collections import Counter, deque
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from triton_chaos.findings import Finding
+from triton_chaos.record import events
+from triton_chaos.record.calls import CONNECTION_LOST, ENDED, IN_FLIGHT, Call, Step, Tracker
+from triton_chaos.record.filters import Filter
+from triton_chaos.record.masking import mask_data
+from triton_chaos.record.pieces import Piece
+from triton_chaos.record.requests import KEPT_BYTES, Request, RequestBook, selects
+from triton_chaos.record.scan import Scan
+from triton_chaos.record.traffic import pieces
+from triton_chaos.wire.limits import TALLIES
+from triton_chaos.wire.peers import CLIENT
+
+_LISTED = 100
+_OTHERS = "(others)"
+
+
+def finding_of(note: events.Note) -> Finding:
+    data = note.data
+    t, model, evidence = data.get("t"), data.get("model"), data.get("evidence")
+    return Finding(
+        str(data.get("kind", "")),
+        str(data.get("message", "")),
+        None if model is None else str(model),
+        evidence if isinstance(evidence, dict) else {},
+        t if t and isinstance(t, int | float) else note.t,
+    )
+
+
+class _Times:
+    """Counts times to three digits, which is all that a percentile needs."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[float] = Counter()
+
+    def add(self, seconds: float | None) -> None:
+        if seconds is not None:
+            self._counts[float(f"{seconds:.3g}")] += 1
+
+    def percentiles(self) -> dict[str, float] | None:
+        total, seen = self._counts.total(), 0
+        ranks = {name: math.ceil(total * share / 100) for name, share in _PERCENTILES.items()}
+        found: dict[str, float] = {}
+        for seconds, count in sorted(self._counts.items()):
+            seen += count
+            found |= {name: seconds for name, rank in ranks.items() if rank <= seen and name not in found}
+        return found or None
+
+
+_PERCENTILES = {"p50": 50, "p90": 90, "p99": 99, "max": 100}
+
+
+@dataclass
+class _Model:
+    statuses: Counter[str] = field(default_factory=Counter)
+    responses: int = 0
+    latency: _Times = field(default_factory=_Times)
+    first_response: _Times = field(default_factory=_Times)
+
+
+class _Tally:
+    def __init__(self, wanted: Filter) -> None:
+        self.wanted = wanted
+        self.models: dict[str | None, _Model] = {}
+        self.other_calls: Counter[str] = Counter()
+        self.fired: dict[str, Counter[str]] = {}
+        self.specs: dict[str, dict[str, None]] = {}
+        self.findings: list[Finding] = []
+        self.server_exit: dict[str, Any] | None = None
+        self.connections: set[int] = set()
+        self.in_flight: list[Request] = []
+        self.cut_off: deque[Request] = deque(maxlen=_LISTED)
+        self.cut_off_count = 0
+        self._book = RequestBook()
+
+    def step(self, step: Step) -> None:
+        kind, call, _ = step
+        if kind == ENDED and not call.request_headers.endpoint:
+            self._other_call(call)
+        for request in self._book.feed(step)[1]:
+            if selects(self.wanted, request):
+                self._request(request)
+
+    def event(self, event: events.Event) -> None:
+        wanted = self.wanted
+        if isinstance(event, events.Fired):
+            in_range = wanted.since <= event.t <= wanted.until
+            if in_range and (not wanted.connections or event.conn in wanted.connections):
+                actions = self.fired.setdefault(event.fault, Counter())
+                actions[_bounded(event.action, actions)] += 1
+        elif isinstance(event, events.Note):
+            self._note(event)
+
+    def _note(self, note: events.Note) -> None:
+        if note.kind == "finding":
+            self.findings.append(finding_of(note))
+        elif note.kind == "server_exit":
+            self.server_exit = {**note.data, "t": note.t}
+        elif note.kind == "fault_added":
+            specs = self.specs.setdefault(str(note.data.get("name")), {})
+            specs[_bounded(str(note.data.get("spec")), specs)] = None
+
+    def _other_call(self, call: Call) -> None:
+        headers, faults = call.request_headers, call.faults_since(call.started)
+        if self.wanted.selects_call(
+            call.conn, call.stream, None, [headers.model], faults, call.started, call.ended
+        ):
+            self.other_calls[_bounded(headers.method, self.other_calls)] += 1
+            self.connections.add(call.conn)
+
+    def _request(self, request: Request) -> None:
+        name = request.model and _bounded(request.model, self.models)
+        model = self.models.get(name) or self.models.setdefault(name, _Model())
+        model.statuses[request.status] += 1
+        model.responses += request.responses
+        model.latency.add(request.latency)
+        model.first_response.add(request.first_response)
+        self.connections.add(request.conn)
+        if request.status == IN_FLIGHT:
+            self.in_flight.append(request)
+        elif request.error == CONNECTION_LOST:
+            self.cut_off.append(request)
+            self.cut_off_count += 1
+
+
+def _bounded(name: str, counted: Any) -> str:
+    return name if name in counted or len(counted) < TALLIES else _OTHERS
+
+
+def summarize(scan: Scan, wanted: Filter, *, show_secrets: bool = False) -> dict[str, Any]:
+    tally, tracker, first = _Tally(wanted), Tracker(CLIENT, KEPT_BYTES), None
+    for item in pieces(scan, [CLIENT]):
+        if not isinstance(item, Piece):
+            tally.event(item)
+        elif first is None:
+            first = item.t
+        for step in tracker.feed(item):
+            tally.step(step)
+    for step in tracker.finish():
+        tally.step(step)
+    summary = {
+        "path": str(scan.path),
+        "started": scan.header.started,
+        "first_frame": first,
+        "end": scan.t,
+        "meta": scan.header.meta,
+        **_counts(tally),
+        "findings": [asdict(finding) for finding in tally.findings],
+        "server_exit": tally.server_exit,
+        "in_flight": _listed(sorted(tally.in_flight, key=lambda r: r.t)[:_LISTED], len(tally.in_flight)),
+        "cut_off": _listed(sorted(tally.cut_off, key=lambda r: r.t), tally.cut_off_count),
+        "problems": [asdict(problem) for problem in scan.problems.all()],
+    }
+    return summary if show_secrets else {**mask_data(summary), "path": summary["path"]}
+
+
+def _listed(requests: list[Request], count: int) -> dict[str, Any]:
+    return {"count": count, "requests": [asdict(request) for request in requests]}
+
+
+def _counts(tally: _Tally) -> dict[str, Any]:
+    models = [
+        {
+            "model": name,
+            "requests": model.statuses.total(),
+            "responses": model.responses,
+            "statuses": dict(model.statuses.most_common()),
+            "latency": model.latency.percentiles(),
+            "first_response": model.first_response.percentiles(),
+        }
+        for name, model in sorted(tally.models.items(), key=lambda pair: -pair[1].statuses.total())
+    ]
+    faults = [
+        {
+            "name": name,
+            "specs": list(tally.specs.get(name, ())),
+            "fired": tally.fired.get(name, Counter()).total(),
+            "actions": dict(tally.fired.get(name, {})),
+        }
+        for name in {**tally.specs, **tally.fired}
+    ]
+    return {
+        "connections": len(tally.connections),
+        "requests": sum(model.statuses.total() for model in tally.models.values()),
+        "models": models,
+        "other_calls": dict(tally.other_calls.most_common()),
+        "faults": faults,
+    }

@@ -1,0 +1,156 @@
+"""The second layer of reading: chunks become frames with their bytes, on either leg or on both.
+
+A byte stream is decoded from its start or from a `Position`. After a gap, or bytes that make no sense, it is
+left alone until its next position. A position for a stream that is being followed is ignored.
+"""
+
+from collections.abc import Collection, Iterator
+
+from triton_chaos.record import events
+from triton_chaos.record.events import Chunk, Event
+from triton_chaos.record.http1 import Http1Decoder
+from triton_chaos.record.http2 import Http2Decoder, Windows
+from triton_chaos.record.pieces import MALFORMED, Fading, Piece
+from triton_chaos.record.scan import Scan
+from triton_chaos.wire.http1.syntax import DONE
+from triton_chaos.wire.http2.frames import DEFAULT_WINDOW, RST_STREAM
+from triton_chaos.wire.peers import CLIENT, PEERS, SERVER, ProtocolError
+from triton_chaos.wire.tap import FORWARDED, RECEIVED, SENT, OpenCall, Position
+
+_Side = tuple[int, int]
+"""A peer and a way. The client's bytes flow where the two are equal: from the client, and to the server."""
+
+
+def pieces(scan: Scan, peers: Collection[int] = (CLIENT, SERVER)) -> Iterator[Piece | Event]:
+    """The frames on the legs of `peers`, among the events. Positions come only where needed."""
+    traffic = _Traffic(scan, peers)
+    for item in scan:
+        if isinstance(item, Chunk):
+            yield from traffic.decode(item)
+        else:
+            yield from traffic.follow(item)
+
+
+class _Connection:
+    def __init__(self, protocol: str) -> None:
+        self.protocol = protocol
+        self.decoders: dict[_Side, Http1Decoder | Http2Decoder] = {}
+        self.client_streams: Fading[int, int] = Fading()
+        self.calls: list[OpenCall] = []
+        """As of the last checkpoint."""
+        self._windows = {(peer, way): Windows() for peer in (CLIENT, SERVER) for way in (RECEIVED, SENT)}
+        self._bodiless: tuple[set[int], set[int]] = (set(), set())
+
+    def start(self, peer: int, way: int, position: Position) -> None:
+        if self.protocol == "http":
+            number = self._last_head(peer, way, position)
+            self.decoders[peer, way] = Http1Decoder(peer, way, position, number, self._bodiless[peer])
+        else:
+            own, other = self._windows[peer, way], self._windows[peer, 1 - way]
+            self.decoders[peer, way] = Http2Decoder(peer, way, position, own, other)
+
+    def _last_head(self, peer: int, way: int, position: Position) -> int:
+        numbers = [number for call in self.calls if (number := (call.stream, call.server_stream)[peer])]
+        if not numbers:
+            return 0
+        return max(numbers) if peer == way else min(numbers) - (position.body[0] == DONE)
+
+
+class _Traffic:
+    def __init__(self, scan: Scan, peers: Collection[int]) -> None:
+        self._problems, self._peers = scan.problems, peers
+        self._connections: dict[int, _Connection] = {}
+        self._undecoded = 0
+        self._sides: dict[_Side, list[_Side]] = {}
+        for peer in (CLIENT, SERVER):
+            ways = {RECEIVED: [(peer, RECEIVED)], SENT: [(peer, SENT)]}
+            ways[FORWARDED] = [(peer, RECEIVED), (1 - peer, SENT)]
+            for way, sides in ways.items():
+                self._sides[peer, way] = [side for side in sides if side[0] in peers]
+
+    def decode(self, chunk: Chunk) -> list[Piece]:
+        out: list[Piece] = []
+        connection, followed = self._connections.get(chunk.conn), True
+        for side in self._sides[chunk.peer, chunk.way]:
+            if connection and (decoder := connection.decoders.get(side)):
+                try:
+                    decoder.feed(chunk, out)
+                except ProtocolError as error:
+                    out.append(self._give_up(connection, chunk, side, str(error)))
+            else:
+                followed = False
+        if not followed:
+            self._undecoded += 1
+            message = f"{self._undecoded} chunks could not be decoded without the missing ones before them"
+            self._problems.add("undecoded", chunk.t, message, key="chunks")
+        return _on_client_leg(connection, out) if connection else out
+
+    def follow(self, event: Event) -> list[Piece | Event]:
+        connection = self._connections.get(getattr(event, "conn", 0))
+        match event:
+            case events.Identified():
+                self._identify(event)
+            case events.Checkpoint():
+                self._adopt(event)
+            case events.Gap():
+                for each in self._connections.values():
+                    each.decoders.clear()
+            case events.Mapped() if connection:
+                connection.client_streams[event.server_stream] = event.stream
+            case events.Positioned():
+                if not connection or event.peer not in self._peers or event[2:4] in connection.decoders:
+                    return []
+                connection.start(event.peer, event.way, event.position)
+            case events.Shut() if connection:
+                return [*self._shut(connection, event), event]
+            case events.Closed():
+                self._connections.pop(event.conn, None)
+        return [event]
+
+    def _identify(self, event: events.Identified) -> None:
+        connection = self._connections[event.conn] = _Connection(event.protocol)
+        for peer in self._peers:
+            for way in (RECEIVED, SENT):
+                connection.start(
+                    peer, way, Position(preface_pending=peer == way, windows={0: DEFAULT_WINDOW})
+                )
+
+    def _adopt(self, checkpoint: events.Checkpoint) -> None:
+        known, self._connections = self._connections, {}
+        for each in checkpoint.connections:
+            if each.protocol:
+                connection = self._connections[each.id] = known.get(each.id) or _Connection(each.protocol)
+                connection.calls = each.calls
+                for call in each.calls:
+                    if call.server_stream not in (0, call.stream):
+                        connection.client_streams[call.server_stream] = call.stream
+
+    def _shut(self, connection: _Connection, shut: events.Shut) -> list[Piece]:
+        out: list[Piece] = []
+        side = shut.peer, shut.way
+        if decoder := connection.decoders.get(side):
+            if decoder.rest.strip(b"\r\n"):
+                chunk = Chunk(shut.t, shut.conn, shut.peer, shut.way, decoder.rest, shut.fault)
+                out.append(self._give_up(connection, chunk, side, "cut short"))
+            elif not shut.reset:
+                decoder.finish(shut.t, shut.conn, out)
+        return _on_client_leg(connection, out)
+
+    def _give_up(self, connection: _Connection, chunk: Chunk, side: _Side, reason: str) -> Piece:
+        del connection.decoders[side]
+        whose = f"{('from', 'to')[side[1]]} the {PEERS[side[0]]}"
+        self._problems.add("undecoded", chunk.t, f"connection {chunk.conn}, bytes {whose}: {reason}")
+        size = len(chunk.data) + chunk.omitted
+        return Piece(chunk.t, chunk.conn, *side, chunk.fault, MALFORMED, 0, 0, size, reason.encode())
+
+
+def _on_client_leg(connection: _Connection, found: list[Piece]) -> list[Piece]:
+    streams = connection.client_streams
+    for piece in found:
+        if piece.peer == SERVER and piece.stream in streams:
+            piece.client_stream = streams[piece.stream]
+            if piece.type == RST_STREAM or (piece.ends_stream and piece.way == RECEIVED):
+                streams.retire(piece.stream)
+        else:
+            piece.client_stream = piece.stream
+    return found
