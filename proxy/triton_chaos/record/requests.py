@@ -82,7 +82,7 @@ def requests(scan: Scan, wanted: Filter, *, show_secrets: bool = False) -> Itera
 
 def selects(wanted: Filter, request: Request) -> bool:
     ended = None if request.latency is None else request.t + request.latency
-    if request.status == UNRECORDED:
+    if ended is None and request.status != IN_FLIGHT:
         ended = request.t
     return wanted.selects_call(
         request.conn, request.stream, request.endpoint, [request.model], request.faults, request.t, ended
@@ -101,6 +101,8 @@ class _Pending:
 
     last_response: dict[Request, float | None] = field(default_factory=dict)
     by_id: dict[str, deque[Request]] = field(default_factory=dict)
+    untimed: set[Request] = field(default_factory=set)
+    """Those that are known only by their responses."""
 
 
 class RequestBook:
@@ -158,7 +160,8 @@ class RequestBook:
             if not same_id:
                 del pending.by_id[request.id]
         request.status, request.error = status, request.error or error
-        request.latency = None if t is None else t - request.t
+        request.latency = None if t is None or request in pending.untimed else t - request.t
+        pending.untimed.discard(request)
         request.faults = call.faults_since(request.t)
         request.partial |= status == UNRECORDED
         self._open.remove(request)
@@ -182,13 +185,18 @@ class RequestBook:
         assert call.response_headers
         contents = read_response(message, call.response_headers, call.request_headers)
         request = _addressee(pending, contents, message) if streamed else next(iter(pending.last_response))
+        if not request and call.partial and not message.headless:
+            request = self._start(call, message.t, contents.model, contents.id)
+            request.partial = True
+            pending.untimed.add(request)
         if not request:
             return
         pending.last_response[request] = message.ended
         request.outputs = request.outputs or contents.tensors
         request.error = request.error or contents.error
         request.response_bytes += message.size
-        if not call.response_headers.failed:
+        # A checkpoint's count includes a response that is under way.
+        if not call.response_headers.failed and not (message.headless and request.responses):
             request.responses += 1
             if request.responses == 1 and not request.partial:
                 request.first_response = message.ended - request.t
