@@ -86,9 +86,11 @@ def calls(scan: Scan, peer: int = CLIENT) -> Iterator[Call]:
             yield call
 
 
-def steps(scan: Scan, peer: int = CLIENT, keep: int | None = None) -> Iterator[Step]:
-    """What happens to the calls, in order, without collecting messages or more than `keep` bytes of each."""
-    tracker = Tracker(peer, keep)
+def steps(
+    scan: Scan, peer: int = CLIENT, keep: int | None = None, keep_json: int | None = None
+) -> Iterator[Step]:
+    """What happens to the calls, in order, without collecting their messages."""
+    tracker = Tracker(peer, keep, keep_json)
     for item in pieces(scan, [peer]):
         yield from tracker.feed(item)
     yield from tracker.finish()
@@ -114,8 +116,10 @@ class _Connection:
 
 
 class Tracker:
-    def __init__(self, peer: int, keep: int | None) -> None:
-        self._peer, self._keep = peer, keep
+    """Of each message it holds `keep` bytes at most; of a body of plain JSON, `keep_json` if given."""
+
+    def __init__(self, peer: int, keep: int | None, keep_json: int | None = None) -> None:
+        self._peer, self._keep, self._keep_json = peer, keep, keep_json or keep
         self._connections: dict[int, _Connection] = {}
         self._steps: list[Step] = []
 
@@ -173,7 +177,9 @@ class Tracker:
     def _splitter(self, headers: Headers) -> Splitter:
         if headers.get("content-type").lower().startswith("text/event-stream"):
             return EventSplitter(self._keep)
-        return (GrpcSplitter if headers.is_grpc else Splitter)(self._keep)
+        if headers.is_grpc:
+            return GrpcSplitter(self._keep)
+        return Splitter(self._keep if headers.get("inference-header-content-length") else self._keep_json)
 
     def _respond(self, entry: _Open, t: float, headers: Headers, last: bool) -> None:
         call = entry.call

@@ -21,10 +21,11 @@ from triton_chaos.record.filters import Filter
 from triton_chaos.record.masking import mask_data, mask_text
 from triton_chaos.record.messages import Message
 from triton_chaos.record.scan import Scan
-from triton_chaos.wire.limits import MIB, TRACKED_REQUESTS
+from triton_chaos.wire.limits import KIB, MIB, TRACKED_REQUESTS
 
-KEPT_BYTES = MIB
-"""How much of a message is searched for its tensors' names."""
+KEPT_BYTES = 128 * KIB
+KEPT_JSON_BYTES = 4 * MIB
+"""How much of a message is searched for its tensors' names. In plain JSON they lie among the contents."""
 _REORDERED = 10_000
 
 
@@ -65,7 +66,7 @@ def requests(scan: Scan, wanted: Filter, *, show_secrets: bool = False) -> Itera
     waiting: dict[Request, None] = {}
     order: deque[Request] = deque()
     book = RequestBook()
-    for step in steps(scan, keep=KEPT_BYTES):
+    for step in steps(scan, keep=KEPT_BYTES, keep_json=KEPT_JSON_BYTES):
         started, finished = book.feed(step)
         order += started
         waiting.update(dict.fromkeys(started))

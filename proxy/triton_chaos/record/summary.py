@@ -11,7 +11,7 @@ from triton_chaos.record.calls import CONNECTION_LOST, ENDED, IN_FLIGHT, Call, S
 from triton_chaos.record.filters import Filter
 from triton_chaos.record.masking import mask_data
 from triton_chaos.record.pieces import Piece
-from triton_chaos.record.requests import KEPT_BYTES, Request, RequestBook, selects
+from triton_chaos.record.requests import KEPT_BYTES, KEPT_JSON_BYTES, Request, RequestBook, selects
 from triton_chaos.record.scan import Scan
 from triton_chaos.record.traffic import pieces
 from triton_chaos.wire.limits import TALLIES
@@ -74,6 +74,8 @@ class _Tally:
         self.findings: list[Finding] = []
         self.server_exit: dict[str, Any] | None = None
         self.connections: set[int] = set()
+        """The open ones with a selected call."""
+        self.closed_connections = 0
         self.in_flight: list[Request] = []
         self.cut_off: deque[Request] = deque(maxlen=_LISTED)
         self.cut_off_count = 0
@@ -94,6 +96,9 @@ class _Tally:
             if in_range and (not wanted.connections or event.conn in wanted.connections):
                 actions = self.fired.setdefault(event.fault, Counter())
                 actions[_bounded(event.action, actions)] += 1
+        elif isinstance(event, events.Closed) and event.conn in self.connections:
+            self.connections.remove(event.conn)
+            self.closed_connections += 1
         elif isinstance(event, events.Note):
             self._note(event)
 
@@ -134,14 +139,14 @@ def _bounded(name: str, counted: Any) -> str:
 
 
 def summarize(scan: Scan, wanted: Filter, *, show_secrets: bool = False) -> dict[str, Any]:
-    tally, tracker, first = _Tally(wanted), Tracker(CLIENT, KEPT_BYTES), None
+    tally, tracker, first = _Tally(wanted), Tracker(CLIENT, KEPT_BYTES, KEPT_JSON_BYTES), None
     for item in pieces(scan, [CLIENT]):
+        for step in tracker.feed(item):
+            tally.step(step)
         if not isinstance(item, Piece):
             tally.event(item)
         elif first is None:
             first = item.t
-        for step in tracker.feed(item):
-            tally.step(step)
     for step in tracker.finish():
         tally.step(step)
     summary = {
@@ -186,7 +191,7 @@ def _counts(tally: _Tally) -> dict[str, Any]:
         for name in {**tally.specs, **tally.fired}
     ]
     return {
-        "connections": len(tally.connections),
+        "connections": len(tally.connections) + tally.closed_connections,
         "requests": sum(model.statuses.total() for model in tally.models.values()),
         "models": models,
         "other_calls": dict(tally.other_calls.most_common()),
