@@ -70,6 +70,16 @@ def grpc_channel(
     )
 
 
+def unary_method(channel: grpc.aio.Channel, path: str) -> grpc.aio.UnaryUnaryMultiCallable[bytes, bytes]:
+    """A unary method that takes and gives serialized messages."""
+    return channel.unary_unary(path)
+
+
+def stream_method(channel: grpc.aio.Channel, path: str) -> grpc.aio.StreamStreamMultiCallable[bytes, bytes]:
+    """A bidirectional method that takes and gives serialized messages."""
+    return channel.stream_stream(path)
+
+
 def http_session(tls: ClientTls | None = None) -> aiohttp.ClientSession:
     """A session with no timeout, cookies or proxy.
 

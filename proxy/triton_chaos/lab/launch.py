@@ -63,6 +63,7 @@ class Launcher:
             self.release = self._release.number
         if release is None and any("{tag}" in word for word in self._template):
             raise InputError("the launch command has {tag}, so it needs a release, such as --triton 24.10")
+        self.has_metrics = command is None or "{metrics_port}" in command
         self._repository = repository
         self._args = [*_model_arguments(repository, models), *args]
         self._packages, self._python = packages, python

@@ -19,7 +19,7 @@ from triton_chaos.lab.process import KeptProcess
 from triton_chaos.text import printable
 from triton_chaos.units import format_time
 from triton_chaos.watch.logfile import read_tail
-from triton_chaos.watch.serverlog import startup_errors
+from triton_chaos.watch.serverlog import start_is_hopeless, startup_errors
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +58,7 @@ class TritonServer:
         python: str | os.PathLike[str] | None = None,
         args: Sequence[str] = (),
         log_path: str | os.PathLike[str] | None = None,
-        start_timeout: float = 600.0,
+        start_timeout: float = 300.0,
         core_dump: bool = False,
     ) -> None:
         for name, value in (("models", models), ("packages", packages), ("args", args)):
@@ -184,12 +184,19 @@ class TritonServer:
 
     def _wait_until_ready(self) -> None:
         deadline = time.monotonic() + self._start_timeout
-        while not _is_ready(self._own_ports()):
+        ports = self._own_ports()
+        while not (_is_ready(ports.http) and _accepts(ports.grpc)):
             if self.exit:
                 raise self._start_error(f"ended with {self.exit} while starting")
             if time.monotonic() > deadline:
                 raise self._start_error(f"was not ready after {format_time(self._start_timeout)}")
+            if start_is_hopeless(read_tail(self.log_path, 4096)):
+                raise self._start_error("could not start the Python of a model")
             time.sleep(0.01)
+        # Metrics come up last, if they are on at all.
+        deadline = time.monotonic() + 1
+        while self._launcher.has_metrics and not _accepts(ports.metrics) and time.monotonic() < deadline:
+            time.sleep(0.005)
 
     def _start_error(self, what: str) -> RunError:
         lines = [f"  {printable(line)}" for line in startup_errors(read_tail(self.log_path))]
@@ -200,11 +207,16 @@ class TritonServer:
         return RunError("\n".join([f"Triton {what}{':' if lines else ', and printed nothing'}", *lines]))
 
 
-def _is_ready(ports: Ports) -> bool:
-    connection = http.client.HTTPConnection("127.0.0.1", ports.http, timeout=2)
+def _accepts(port: int) -> bool:
+    with socket.socket() as probe:
+        probe.settimeout(2)
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def _is_ready(port: int) -> bool:
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=2)
     try:
         connection.request("GET", "/v2/health/ready")
-        socket.create_connection(("127.0.0.1", ports.grpc), timeout=2).close()
         return connection.getresponse().status == 200
     except (OSError, http.client.HTTPException):
         return False

@@ -20,7 +20,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
-from triton_chaos.clients import grpc_channel, http_session, http_url
+from triton_chaos.clients import grpc_channel, http_session, http_url, stream_method, unary_method
 
 ID_PLACEHOLDER = "#request-id#####"
 DRAIN_SECONDS = 2.0
@@ -82,12 +82,12 @@ async def _grpc_connection(job: Job, bodies: Iterator[bytes], counts: Counts) ->
     from google.protobuf.wrappers_pb2 import StringValue
 
     async def unary() -> None:
-        await channel.unary_unary(job.path)(next(bodies))
+        await unary_method(channel, job.path)(next(bodies))
         counts.responses += 1
 
     async def stream() -> None:
         error = ""
-        async for message in channel.stream_stream(job.path)(
+        async for message in stream_method(channel, job.path)(
             itertools.islice(bodies, job.requests_per_stream)
         ):
             if message.startswith(b"\n"):  # Field 1, `error_message`: the one field of a StringValue too.

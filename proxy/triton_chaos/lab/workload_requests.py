@@ -50,8 +50,8 @@ def _raw(tensor: Input) -> bytes:
     if tensor.datatype == "BYTES":
         return b"".join(struct.pack("<I", len(item)) + item for item in map(str.encode, values))
     if tensor.datatype == "BF16":
-        return (values.view("uint32") >> 16).astype("uint16").tobytes()
-    return values.tobytes()
+        return bytes((values.view("uint32") >> 16).astype("uint16").data)
+    return bytes(values.data)
 
 
 def _grpc_body(workload: Workload) -> bytes:

@@ -15,7 +15,15 @@ import aiohttp
 import grpc
 from prometheus_client.parser import text_string_to_metric_families
 
-from triton_chaos.clients import GRPC_SERVICE, ClientTls, grpc_channel, http_session, http_url
+from triton_chaos.clients import (
+    GRPC_SERVICE,
+    ClientTls,
+    grpc_channel,
+    http_session,
+    http_url,
+    stream_method,
+    unary_method,
+)
 from triton_chaos.errors import RunError
 
 Endpoint = Literal["ready", "grpc_unary", "grpc_stream", "http"]
@@ -73,13 +81,13 @@ async def _ask_grpc(endpoint: Endpoint, address: str, tls: ClientTls | None) -> 
     async with grpc_channel(address, tls) as channel:
         try:
             if endpoint == "ready":
-                answer: bytes = await channel.unary_unary(f"{GRPC_SERVICE}/ServerReady")(b"")
+                answer: bytes = await unary_method(channel, f"{GRPC_SERVICE}/ServerReady")(b"")
                 return "answered" if answer == _READY else "not_ready", ""
             if endpoint == "grpc_unary":
-                await channel.unary_unary(f"{GRPC_SERVICE}/ModelInfer")(_REQUEST)
+                await unary_method(channel, f"{GRPC_SERVICE}/ModelInfer")(_REQUEST)
             else:
                 # Read to the end: leaving early would be a cancellation, which can crash Triton.
-                async for _ in channel.stream_stream(f"{GRPC_SERVICE}/ModelStreamInfer")(iter([_REQUEST])):
+                async for _ in stream_method(channel, f"{GRPC_SERVICE}/ModelStreamInfer")(iter([_REQUEST])):
                     pass
         except grpc.aio.AioRpcError as error:
             detail = error.details() or ""

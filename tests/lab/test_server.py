@@ -1,0 +1,181 @@
+import multiprocessing.pool
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import click
+import numpy as np
+import psutil
+import pytest
+import tritonclient.grpc as grpcclient
+from click.testing import CliRunner
+
+from triton_chaos.cli.server_options import server_options
+from triton_chaos.errors import InputError, RunError
+from triton_chaos.lab import install, interpreters
+from triton_chaos.lab.releases import LATEST
+from triton_chaos.lab.server import TritonServer
+
+
+def echoes(server, size=3):
+    data = np.random.default_rng(0).integers(0, 256, size, np.uint8)
+    tensor = grpcclient.InferInput("INPUT", [size], "UINT8")
+    tensor.set_data_from_numpy(data)
+    with grpcclient.InferenceServerClient(server.grpc_address) as client:
+        return np.array_equal(client.infer("echo", [tensor]).as_numpy("OUTPUT"), data)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def traces(pid):
+    """A function that lists what is left of a running server: processes and shared memory."""
+    family = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+    regions = {Path(m.path) for p in family for m in p.memory_maps() if m.path.startswith("/dev/shm/")}
+    assert len(family) > 1
+    assert regions
+    return lambda: [p for p in family if p.is_running()] + [path for path in regions if path.exists()]
+
+
+class TestLifeCycle:
+    def test_echo_returns_a_large_tensor(self, triton):
+        assert echoes(triton, 256 << 20)
+
+    def test_a_container_tag_selects_the_release(self):
+        with (
+            TritonServer("23.10", models=["echo"]) as server,
+            grpcclient.InferenceServerClient(server.grpc_address) as client,
+        ):
+            assert client.get_server_metadata().version == "2.39.0"
+            assert echoes(server)
+
+    def test_a_death_is_named_and_a_restart_keeps_the_addresses_and_the_log(self, tmp_path):
+        with TritonServer(models=["echo"], log_path=tmp_path / "log") as server:
+            address, left = server.grpc_address, traces(server.pid)
+            os.kill(server.pid, signal.SIGKILL)
+            wait_for(lambda: server.exit)
+            assert (server.exit, left()) == ("SIGKILL", [])
+            server.restart()
+            assert (server.exit, server.grpc_address, echoes(server)) == (None, address, True)
+            left = traces(server.pid)
+        assert (server.exit, left()) == ("stopped", [])
+        assert "Started HTTPService" in (tmp_path / "log.1").read_text()
+
+    def test_it_outlives_the_thread_that_started_it(self):
+        server = TritonServer(models=["echo"])
+        with multiprocessing.pool.ThreadPool(1) as pool:
+            pool.apply(server.start)
+        pool.join()
+        pid = server.pid
+        with server:
+            assert (echoes(server), server.pid) == (True, pid)
+
+    def test_nothing_is_left_when_the_owner_is_killed(self, tmp_path):
+        program = (
+            "import sys; from triton_chaos.lab.server import TritonServer\n"
+            "with TritonServer(models=['echo'], log_path=sys.argv[1]) as s: print(s.pid, flush=True); input()"
+        )
+        command = [sys.executable, "-c", program, tmp_path / "log"]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as owner:
+            left = traces(int(owner.stdout.readline()))
+            owner.kill()
+        wait_for(lambda: not left())
+
+
+class TestOwnServer:
+    @pytest.fixture
+    def binary(self):
+        return install.install_release(LATEST, interpreters.find_interpreter(LATEST.pythons))
+
+    def test_a_binary_runs(self, binary):
+        args = [f"--backend-directory={binary[1]}"]
+        python = interpreters.find_interpreter(LATEST.pythons).executable
+        with TritonServer(binary=binary[0], python=python, models=["echo"], args=args) as server:
+            assert echoes(server)
+
+    def test_a_wrapper_is_retried_on_a_taken_port_reports_the_signal_and_is_cleaned_up(
+        self, binary, tmp_path
+    ):
+        python = interpreters.find_interpreter(LATEST.pythons)
+        script = tmp_path / "run triton.sh"
+        script.write_text(
+            f"#!/bin/sh\ncd {shlex.quote(str(tmp_path))}\n"
+            "[ -e tried ] || { touch tried; echo 'port is already allocated'; exit 125; }\n"
+            f'export PATH="{install.install_environment(python)}/bin:$PATH"\n'
+            f'export LD_LIBRARY_PATH="{python.library_folder}"\n'
+            f'"{binary[0]}" --backend-directory="{binary[1]}" --allow-metrics=0 '
+            '--grpc-address=127.0.0.1 --http-address=127.0.0.1 "$@"\nexit $?\n'
+        )
+        script.chmod(0o755)
+        command = f"'{script}' --grpc-port={{grpc_port}} --http-port={{http_port}}"
+        command += " --model-repository={model_repository} {args}"
+        stop = f"touch '{tmp_path}/{{name}}.stopped'"
+        with TritonServer(command=command, stop_command=stop, models=["echo"]) as server:
+            assert echoes(server)
+            left = traces(server.pid)
+            psutil.Process(server.pid).children()[0].kill()
+            wait_for(lambda: server.exit)
+            assert (server.exit, left()) == ("SIGKILL", [])
+        assert len(list(tmp_path.glob("*.stopped"))) == 2
+        assert "Started HTTPService" in server.log_path.read_text()
+
+
+class TestErrors:
+    @pytest.mark.parametrize(
+        ("source", "message"),
+        [("import absent_package", "No module named 'absent_package'"), (None, "model file not found")],
+    )
+    def test_a_model_that_does_not_load_is_explained(self, tmp_path, source, message):
+        (tmp_path / "mine/1").mkdir(parents=True)
+        (tmp_path / "mine/config.pbtxt").write_text('backend: "python"')
+        if source:
+            (tmp_path / "mine/1/model.py").write_text(source)
+        with pytest.raises(RunError, match=message) as error:
+            TritonServer(model_repository=tmp_path, start_timeout=60).start()
+        assert "not ready after" not in str(error.value)
+        assert "Cuda" not in str(error.value)
+
+    @pytest.mark.parametrize(
+        ("arguments", "message"),
+        [
+            ({"release": "2.64"}, "Choose from: 2.39"),
+            ({"models": ["eco"]}, "Did you mean 'echo'"),
+            ({"binary": "no-such-tritonserver"}, "does not exist"),
+            ({"command": "sh {grpc_prot}"}, "Did you mean 'grpc_port'"),
+            ({"command": "sh {grpc_port}"}, "needs {http_port}"),
+            ({"model_repository": "no-such-folder"}, "cannot read the model repository"),
+        ],
+    )
+    def test_a_bad_description_is_refused_at_once(self, arguments, message):
+        with pytest.raises(InputError, match=message):
+            TritonServer(**arguments)
+
+    def test_an_unsupported_platform_is_named(self, monkeypatch):
+        monkeypatch.setattr("platform.system", lambda: "Darwin")
+        with pytest.raises(RunError, match=r"this is Darwin.*--triton-command"):
+            TritonServer().start()
+
+    def test_a_missing_python_comes_with_what_to_install(self):
+        with pytest.raises(RunError, match=r"uv python install 3\.99"):
+            interpreters.find_interpreter(("3.99",))
+
+
+def test_command_line_options_reach_the_server():
+    @click.command()
+    @server_options
+    def command(server_options):
+        with (
+            server_options.server("24.10", models=[]) as server,
+            grpcclient.InferenceServerClient(server.grpc_address) as client,
+        ):
+            click.echo(client.get_server_metadata().name)
+
+    assert CliRunner().invoke(command, ["--triton-arg=--id=mine"]).output == "mine\n"
