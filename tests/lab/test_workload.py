@@ -102,3 +102,11 @@ def test_the_clients_die_with_their_parent(triton):
         while clients.status() != psutil.STATUS_ZOMBIE:
             assert time.monotonic() < deadline
             time.sleep(0.02)
+
+
+def test_a_stream_without_a_final_flag_stays_unanswered():
+    load = {"kind": "grpc_stream", "model": "streamer", "inputs": BYTES, "parameters": {"final": "never"}}
+    with TritonServer(models=["streamer"]) as server, run(server, load) as clients:
+        wait_for(clients, lambda counts: counts.responses >= 5)
+        (counts,) = clients.finish()
+    assert (counts.calls, counts.responses, counts.unanswered) == (1, 5, 1)
