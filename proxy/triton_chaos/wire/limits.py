@@ -27,5 +27,7 @@ TRACKED_REQUESTS: Final = 10_000
 """Unfinished requests remembered per stream. A final flag need not reach the wire, so some never finish."""
 TALLIES: Final = 256
 """Pairs of endpoint and model that are counted apart."""
+ABANDONED_SECONDS: Final = 300.0
+"""How long a connection outlives its client's FIN, if a fault or a hung server keeps it open."""
 LINGER_SECONDS: Final = 5.0
 """How long a peer gets to close its side once the proxy has closed its own."""

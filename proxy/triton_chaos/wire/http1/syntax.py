@@ -76,7 +76,7 @@ def parse_head(raw: bytes, *, response: bool) -> Head:
 
 def _parse(raw: bytes, response: bool) -> Head:
     found = _Collector()
-    parser = (httptools.HttpResponseParser if response else httptools.HttpRequestParser)(found)  # type: ignore[arg-type]
+    parser = (httptools.HttpResponseParser if response else httptools.HttpRequestParser)(found)
     try:
         parser.feed_data(raw)
     except httptools.HttpParserUpgrade:

@@ -43,7 +43,7 @@ class BlockDecoder:
         entries = self._table.dynamic_entries
         newest, shape = entries[0] if entries else None, (len(entries), self._table.maxsize)
         try:
-            headers = Headers(self._decoder.decode(block, raw=True))  # type: ignore[arg-type]
+            headers = Headers(self._decoder.decode(block, raw=True))
         except hpack.OversizedHeaderListError:
             raise ProtocolError(
                 f"headers of more than {limits.HEADER_BYTES} bytes", ENHANCE_YOUR_CALM

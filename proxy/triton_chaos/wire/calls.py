@@ -1,0 +1,248 @@
+"""Calls and the requests within them, whatever the protocol.
+
+A call is a gRPC stream or an HTTP exchange. A streaming call carries many requests; any other carries one.
+Counts and times here are those of the server's side: a response counts when it reaches the proxy.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from triton_chaos.wire import kserve, limits
+from triton_chaos.wire.headers import Headers
+from triton_chaos.wire.hooks import Hook
+from triton_chaos.wire.tap import OpenCall, OpenRequest
+
+if TYPE_CHECKING:
+    from triton_chaos.wire.connection import Connection
+    from triton_chaos.wire.lane import Flow
+
+OTHER_MODELS = "(other)"
+_LONGEST_MODEL = 200
+
+
+class Tally:
+    """The inference traffic of one model on one endpoint."""
+
+    __slots__ = ("answered_at", "asked_at", "errors", "requests", "responses")
+
+    def __init__(self) -> None:
+        self.requests = self.responses = self.errors = 0
+        self.asked_at = self.answered_at = 0.0
+
+
+class Tallies(dict[tuple[kserve.Endpoint, str | None], Tally]):
+    """Bounded, since clients choose the names."""
+
+    def __missing__(self, key: tuple[kserve.Endpoint, str | None]) -> Tally:
+        if len(self) >= limits.TALLIES or len(key[1] or "") > _LONGEST_MODEL:
+            key = (key[0], OTHER_MODELS)
+        return self.setdefault(key, Tally())
+
+
+_NOT_INFERENCE = Tally()
+
+
+class Request:
+    __slots__ = (
+        "answered_at",
+        "envelope",
+        "hooks",
+        "id",
+        "model",
+        "responses",
+        "started",
+        "tally",
+        "withheld",
+    )
+
+    def __init__(self, model: str | None, request_id: str, envelope: bytes, now: float, tally: Tally) -> None:
+        self.model = model
+        self.id = request_id
+        self.envelope = envelope
+        """The start of its message or body, for whoever wants its parameters."""
+        self.started = now
+        self.tally = tally
+        self.responses = 0
+        self.answered_at = 0.0
+        self.withheld = False
+        """Whether a fault holds it or has dropped it, so that the server does not have it."""
+        self.hooks: tuple[Hook, ...] = ()
+        tally.requests += 1
+        tally.asked_at = now
+
+    def answer(self, now: float) -> None:
+        self.responses += 1
+        self.tally.responses += 1
+        self.answered_at = self.tally.answered_at = now
+
+
+class Call(ABC):
+    # Most calls never change these, and setting them on each would cost time.
+    model: str | None = None
+    """The model of its latest request."""
+    request: Request | None = None
+    """Its only request, unless it is a streaming call."""
+    response_headers: Headers | None = None
+    hooks: tuple[Hook, ...] = ()
+    undecided: Sequence[object] = ()
+    """The faults that wait to see its model. The director owns this."""
+    done = False
+    impeded_at = 0.0
+    """When a fault last stopped holding it up."""
+    _shared: _SharedRequests | None = None
+
+    flows: tuple[Flow, Flow]
+    server_id: int
+
+    def __init__(self, connection: Connection, call_id: int, headers: Headers) -> None:
+        self.connection = connection
+        self.id = call_id
+        self.headers = headers
+        self.endpoint = headers.endpoint
+        self.started = connection.runtime.now
+
+    @property
+    def requests(self) -> Iterable[Request]:
+        """The unfinished ones, oldest first."""
+        if self._shared is not None:
+            return self._shared.open
+        return () if self.request is None else (self.request,)
+
+    @property
+    def impeded(self) -> bool:
+        """Whether a fault, or a peer that does not read or finish writing, holds it up right now."""
+        return self.connection.impeded or any(flow.impeded for flow in self.flows)
+
+    def open_request(self, model: str | None, request_id: str, envelope: bytes) -> Request:
+        runtime = self.connection.runtime
+        tally = runtime.tallies[self.endpoint, model] if self.endpoint else _NOT_INFERENCE
+        request = Request(model, request_id, envelope, runtime.now, tally)
+        self.model = model
+        if self.endpoint != "stream":
+            self.request = request
+        else:
+            self._shared = self._shared or _SharedRequests()
+            if forgotten := self._shared.add(request):
+                end_hooks(forgotten)
+        if director := runtime.director:
+            if self.undecided:
+                director.model_seen(self, model)
+            if director.selects_requests and not self.done:
+                director.request_opened(self, request)
+        return request
+
+    def match_response(self, response: kserve.ResponseStart) -> Request | None:
+        """The request of a streaming call that this answers. Of several with one id, the oldest."""
+        request = self._shared.find(response) if self._shared else None
+        if request and response.error:
+            request.tally.errors += 1
+        if request and response.final:
+            self.close_request(request)
+        return request
+
+    def close_request(self, request: Request) -> None:
+        if self._shared:
+            self._shared.remove(request)
+
+    def server_finished(self, *, failed: bool) -> None:
+        """The end of a call answers it too, even with no message."""
+        if request := self.request:
+            request.answered_at = request.tally.answered_at = self.connection.runtime.now
+            request.tally.errors += failed
+
+    def finish(self) -> None:
+        """The client has its outcome, or is gone."""
+        if self.done:
+            return
+        self.done = True
+        self.connection.calls.pop(self.id, None)
+        if self.hooks:
+            end_hooks(self)
+        if self.request is not None and self.request.hooks:
+            end_hooks(self.request)
+        elif self._shared is not None:
+            for request in [*self._shared.open, *self._shared.hooked]:
+                end_hooks(request)
+
+    def hook_request(self, request: Request, hook: Hook) -> None:
+        request.hooks += (hook,)
+        if self._shared:
+            self._shared.hooked[request] = None
+
+    def unhook_request(self, request: Request, hook: Hook) -> None:
+        request.hooks = tuple(other for other in request.hooks if other is not hook)
+        if self._shared and not request.hooks:
+            self._shared.hooked.pop(request, None)
+
+    def describe(self) -> OpenCall:
+        requests = [OpenRequest(each.model, each.id, each.started, each.responses) for each in self.requests]
+        response = self.response_headers.fields if self.response_headers else ()
+        return OpenCall(self.id, self.server_id, self.started, self.headers.fields, response, requests)
+
+    @abstractmethod
+    def cancel(self, cause: str) -> None:
+        """Ends it for both peers, as a client that gives up would."""
+
+    @abstractmethod
+    def abort(self, status: str, message: str, cause: str) -> None:
+        """Gives the client this error, and cancels it on the server if that has seen it."""
+
+    @abstractmethod
+    def fail_request(self, request: Request, status: str, message: str, cause: str) -> None:
+        """Answers one request with an error, leaving the call open if it can carry others."""
+
+    @abstractmethod
+    def half_close(self, cause: str) -> bool:
+        """Tells the server that the client has no more to send, and drops the rest. False if it knew."""
+
+    @abstractmethod
+    def set_header(self, name: str, value: str, cause: str) -> bool:
+        """Changes a request header. False if it is too late for that."""
+
+
+def end_hooks(unit: Call | Request | Connection) -> None:
+    for hook in unit.hooks:
+        hook.end()
+
+
+class _SharedRequests:
+    """The unfinished requests of a streaming call. Ids are optional and may repeat."""
+
+    def __init__(self) -> None:
+        self.open: dict[Request, None] = {}
+        self.hooked: dict[Request, None] = {}
+        """A finished request stays here while a fault holds its last response."""
+        self._by_name: dict[tuple[str | None, str], deque[Request]] = {}
+
+    def add(self, request: Request) -> Request | None:
+        """Returns the request that had to be forgotten to make room, if any."""
+        self.open[request] = None
+        self._by_name.setdefault((request.model, request.id), deque()).append(request)
+        if len(self.open) <= limits.TRACKED_REQUESTS:
+            return None
+        oldest = next(iter(self.open))
+        self.remove(oldest)
+        return oldest
+
+    def find(self, response: kserve.ResponseStart) -> Request | None:
+        if namesakes := self._by_name.get((response.model, response.id)) or self._by_name.get(
+            (None, response.id)
+        ):
+            return namesakes[0]
+        if response.model:
+            return None
+        # Triton's errors name no model.
+        namesakes = deque(request for request in self.open if request.id == response.id)
+        return next((each for each in namesakes if not each.responses), namesakes[0] if namesakes else None)
+
+    def remove(self, request: Request) -> None:
+        if request in self.open:
+            del self.open[request]
+            namesakes = self._by_name[request.model, request.id]
+            namesakes.remove(request)
+            if not namesakes:
+                del self._by_name[request.model, request.id]

@@ -1,0 +1,147 @@
+"""One HTTP/1.1 request and its response, and the ways in which a fault can end them."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING
+
+from triton_chaos.wire import grpc, limits
+from triton_chaos.wire.calls import Call, Request
+from triton_chaos.wire.http1 import syntax
+from triton_chaos.wire.http1.syntax import Body, Head
+from triton_chaos.wire.lane import Flow, Message, Piece
+from triton_chaos.wire.pacing import Pacer
+from triton_chaos.wire.peers import CLIENT, SERVER
+
+if TYPE_CHECKING:
+    from triton_chaos.wire.http1.relay import Http1Relay
+
+
+class HttpFlow(Flow):
+    call: Exchange
+    head: Head | None = None
+    head_out: bytes = b""
+    """The head, once the receiver has it."""
+    body_out: Body | None = None
+    """Where the receiver stands in the body, once a lane has had a say."""
+    rechunked = False
+    """Whether the lane holds the bare data of a chunked event stream."""
+    ended_in = False
+    ended_out = False
+
+    def __init__(self, call: Exchange, sender: int) -> None:
+        self.call = call
+        self.sender = sender
+
+    @property
+    def impeded(self) -> bool:
+        return super().impeded or (self.sender == CLIENT and not self.ended_in)
+
+    def outgoing_pacers(self) -> tuple[Pacer, ...]:
+        """HTTP/1.1 has no windows. A sender is slowed by leaving its socket unread while its bytes wait."""
+        return self.pacers + self.throttles
+
+    def settle(self) -> None:
+        if self.lane is not None:
+            self.lane.pump()
+
+    def can_emit(self) -> bool:
+        its_turn = self.sender == CLIENT or self.call.relay.is_first(self.call)
+        return its_turn and not self.call.connection.outlets[1 - self.sender].congested
+
+    def room(self) -> int:
+        return limits.LOOKAHEAD
+
+    def emit(self, piece: Piece, cause: str | None, *, last: bool) -> None:
+        data, keep = bytes(piece.data), piece.keep
+        if self.rechunked and not piece.framing:
+            data = syntax.chunk(data)
+            keep = len(data)
+        if not self.head_out and self.head is not None:
+            self.head_out = data
+            self.body_out = Body(*self.head.body(self.call.headers.verb))
+        elif self.body_out is not None:
+            pos = 0
+            while pos < len(data) and self.body_out.phase != syntax.DONE:
+                pos = max(pos + 1, self.body_out.step(data, pos)[0])
+        self.call.connection.outlets[1 - self.sender].send(data, cause, keep)
+
+    def end_out(self) -> None:
+        self.ended_out = True
+        self.call.relay.check_over(self.call)
+
+
+class Exchange(Call):
+    headers: Head
+    flows: tuple[HttpFlow, HttpFlow]
+    answered_locally = False
+
+    def __init__(self, relay: Http1Relay, number: int, head: Head) -> None:
+        super().__init__(relay.connection, number, head)
+        self.relay = relay
+        self.server_id = number
+        self.flows = (HttpFlow(self, CLIENT), HttpFlow(self, SERVER))
+
+    def cancel(self, cause: str) -> None:
+        if not self.done:
+            self._stop(cause)
+            self._close_soon(cause)
+
+    def abort(self, status: str, message: str, cause: str) -> None:
+        if self.done or self.answered_locally:
+            return
+        requests, responses = self.flows
+        error = json.dumps({"error": message}).encode()
+        http_status = grpc.status_pair(status)[1]
+        if not requests.head_out:
+            self._answer_unseen(http_status, error, cause)
+            return
+        between_events = responses.rechunked and responses.lane is not None and responses.lane.leaving is None
+        reply = b""
+        if not responses.head_out and self.relay.is_first(self):
+            reply = syntax.json_reply(http_status, error, close=True)
+        elif between_events and responses.body_out is not None and responses.body_out.phase != syntax.DONE:
+            reply = syntax.chunk(b"data: %b\n\n" % error) + syntax.LAST_CHUNK
+        self._stop(cause)
+        if reply:
+            self.connection.soon(lambda: self.connection.outlets[CLIENT].send(reply, cause))
+        self._close_soon(cause)
+
+    def _answer_unseen(self, status: int, error: bytes, cause: str) -> None:
+        """The server knows nothing of it, so the connection lives on; unless the client waits to send a body."""
+        requests, responses = self.flows
+        close = (
+            "continue" in self.headers.get("expect").lower()
+            or "close" in self.headers.get("connection").lower()
+        )
+        self.answered_locally = responses.ended_in = requests.ended_out = True
+        requests.manage().discard(cause)
+        reply = syntax.json_reply(status, error, close=close)
+        if self.headers.verb == "HEAD":
+            reply = reply.removesuffix(error)
+        answer = Message(responses)
+        answer.cause = cause
+        lane = responses.manage()
+        lane.insert(answer, [Piece(reply, len(reply), framing=True)])
+        lane.endings.append((lambda: self._close_soon(cause)) if close else responses.end_out)
+
+    def fail_request(self, request: Request, status: str, message: str, cause: str) -> None:
+        self.abort(status, message, cause)
+
+    def half_close(self, cause: str) -> bool:
+        if self.done:
+            return False
+        self.flows[CLIENT].manage().discard(cause)
+        self.connection.soon(lambda: self.connection.outlets[SERVER].shut(reset=False, cause=cause))
+        return True
+
+    def set_header(self, name: str, value: str, cause: str) -> bool:
+        return False
+
+    def _stop(self, cause: str) -> None:
+        for flow in self.flows:
+            flow.manage().discard(cause)
+        self.finish()
+
+    def _close_soon(self, cause: str) -> None:
+        self.connection.soon(lambda: self.connection.close(f"{cause} ended call {self.id}", cause=cause))

@@ -1,0 +1,137 @@
+"""An HTTP/1.1 connection on both legs: it pairs responses with requests, in order."""
+
+from __future__ import annotations
+
+import json
+from collections import deque
+from typing import TYPE_CHECKING
+
+from triton_chaos.wire import limits
+from triton_chaos.wire.http1 import syntax
+from triton_chaos.wire.http1.exchange import Exchange, HttpFlow
+from triton_chaos.wire.http1.reader import MessageReader
+from triton_chaos.wire.http1.syntax import Body, Head
+from triton_chaos.wire.peers import CLIENT, PEERS, SERVER, ProtocolError
+from triton_chaos.wire.relay import Relay
+from triton_chaos.wire.tap import Position
+
+if TYPE_CHECKING:
+    from triton_chaos.wire.connection import Connection
+
+_HELD_BYTES = limits.MIB
+
+
+class Http1Relay(Relay):
+    readers: tuple[MessageReader, MessageReader]
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.readers = (MessageReader(self, CLIENT), MessageReader(self, SERVER))
+        self._unanswered: deque[Exchange] = deque()
+        """Those whose response has not reached the client in whole."""
+        self._count = 0
+
+    def start(self) -> None:
+        """HTTP/1.1 has no greeting."""
+
+    def open_exchange(self, head: Head, body_start: bytes) -> HttpFlow:
+        connection = self.connection
+        if not self._count:
+            connection.handshake_done()
+        if len(self._unanswered) >= limits.OPEN_CALLS:
+            raise ProtocolError(f"over {limits.OPEN_CALLS} requests without reading a response")
+        self._count += 1
+        exchange = connection.calls[self._count] = Exchange(self, self._count, head)
+        self._unanswered.append(exchange)
+        exchange.model = head.model
+        if director := connection.runtime.director:
+            director.call_opened(exchange)
+        exchange.open_request(head.model, "", body_start)
+        return exchange.flows[CLIENT]
+
+    def awaited_response(self) -> HttpFlow | None:
+        for exchange in self._unanswered:
+            if not exchange.flows[SERVER].ended_in:
+                return exchange.flows[SERVER]
+        return None
+
+    def stray_response(self, head: Head) -> HttpFlow:
+        exchange = Exchange(self, 0, head)
+        self._unanswered.append(exchange)
+        return exchange.flows[SERVER]
+
+    def upgraded(self) -> None:
+        """After a 101, both directions are one endless body."""
+        self.readers[CLIENT].body = Body(syntax.UNTIL_CLOSE)
+
+    def is_first(self, exchange: Exchange) -> bool:
+        return bool(self._unanswered) and self._unanswered[0] is exchange
+
+    def check_over(self, exchange: Exchange) -> None:
+        if exchange.flows[SERVER].ended_out and exchange in self._unanswered:
+            self._unanswered.remove(exchange)
+            exchange.finish()
+            if self._unanswered and self._unanswered[0].flows[SERVER].lane is not None:
+                self._unanswered[0].flows[SERVER].stir()
+
+    def _flows(self, sender: int) -> list[HttpFlow]:
+        """Those that may hold something."""
+        flow = self.readers[sender].flow
+        first = self._unanswered[0].flows[SERVER] if sender == SERVER and self._unanswered else None
+        return [each for each in dict.fromkeys((first, flow)) if each is not None]
+
+    def settle(self) -> None:
+        for reader in self.readers:
+            for flow in self._flows(reader.sender):
+                flow.settle()
+            if reader.pending and not reader.need and not reader.waits:
+                try:
+                    reader.feed(b"")
+                except ProtocolError as error:
+                    self.connection.refuse(reader.sender, error)
+                self.connection.stir()
+
+    def holds(self, sender: int) -> bool:
+        reader = self.readers[sender]
+        unread = bool(reader.pending) and not reader.need
+        return unread or any(flow.lane and not flow.lane.empty for flow in self._flows(sender))
+
+    def is_full(self, sender: int) -> bool:
+        reader = self.readers[sender]
+        if reader.pending and reader.waits:
+            return True
+        flow = reader.flow
+        if flow is None or flow.lane is None or flow.ended_in:
+            return False
+        spare = 0 if flow.outgoing_pacers() or self.connection.runtime.budget.spent else _HELD_BYTES
+        return flow.lane.queued > spare
+
+    def input_ended(self, sender: int) -> None:
+        self.readers[sender].input_ended()
+
+    def refuse(self, culprit: int, error: ProtocolError) -> None:
+        if any(exchange.flows[SERVER].head_out for exchange in self._unanswered):
+            return
+        if culprit == CLIENT and len(self._unanswered) > (self.readers[CLIENT].body.phase != syntax.DONE):
+            return
+        body = json.dumps({"error": f"triton-chaos-proxy: the {PEERS[culprit]} sent {error}"}).encode()
+        reply = syntax.json_reply(400 if culprit == CLIENT else 502, body, close=True)
+        self.connection.outlets[CLIENT].send(reply, None)
+
+    def stop(self) -> None:
+        flows = [flow for exchange in self._unanswered for flow in exchange.flows] + self._flows(CLIENT)
+        for flow in flows:
+            if flow.lane is not None:
+                flow.lane.discard("")
+            flow.call.finish()
+        self._unanswered.clear()
+
+    def positions(self, sender: int) -> tuple[Position, Position]:
+        reader, received, sent = self.readers[sender], Position(), Position()
+        if (flow := reader.flow) is not None and flow.head is not None:
+            if reader.body.phase != syntax.DONE:
+                received = Position(head=flow.head.raw, body=(reader.body.phase, reader.body.left))
+            body = flow.body_out or reader.body
+            if flow.head_out and body.phase != syntax.DONE:
+                sent = Position(head=flow.head_out, body=(body.phase, body.left))
+        return received, sent

@@ -1,0 +1,164 @@
+"""One direction of an HTTP/2 stream: how what waited in its lane becomes frames again."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from triton_chaos.wire.headers import Headers
+from triton_chaos.wire.http2 import frames
+from triton_chaos.wire.http2.ledger import Ledger
+from triton_chaos.wire.http2.scanner import Scanner
+from triton_chaos.wire.lane import Lane, Piece
+from triton_chaos.wire.peers import CLIENT, SERVER
+
+if TYPE_CHECKING:
+    from triton_chaos.wire.http2.stream import Stream
+
+RESPONSE_HEADERS = Headers([(b":status", b"200"), (b"content-type", b"application/grpc")])
+
+
+@dataclass
+class Block:
+    """A header block that waits."""
+
+    headers: Headers
+    end_stream: bool
+    raw: bytes | None = None
+    """Its frames as they came, if they may still be sent like that."""
+    ordinal: int = -1
+    """Its place among its sender's blocks."""
+    cause: str | None = None
+
+
+class StreamFlow(Scanner):
+    call: Stream
+    credit = 0
+    owed = 0
+    opened_in = False
+    opened_out = False
+    """Whether the request headers, or the final response headers, have come and have gone."""
+    ended_in = False
+    ended_out = False
+    starved = False
+    """Whether its lane waits for the receiver's credit."""
+
+    def __init__(self, call: Stream, sender: int, ledger: Ledger) -> None:
+        self.call = call
+        self.sender = sender
+        self.ledger = ledger
+
+    @property
+    def id_in(self) -> int:
+        return self.call.server_id if self.sender else self.call.id
+
+    @property
+    def id_out(self) -> int:
+        return self.call.id if self.sender else self.call.server_id
+
+    @property
+    def inside_message(self) -> bool:
+        """Whether the receiver has part of a message."""
+        return self.passed or (self.lane is not None and self.lane.leaving is not None)
+
+    @property
+    def impeded(self) -> bool:
+        closed_window = self.ledger.initial + self.credit <= 0 or self.ledger.credit <= 0
+        uploading = self.sender == CLIENT and bool(self.left or self.head)
+        return super().impeded or (not self.ended_in and (closed_window or uploading))
+
+    def manage(self) -> Lane:
+        if self.lane is None:
+            self.ledger.relay.diverged = True
+            if not self.call.forgotten:
+                self.ledger.managed[self] = None
+        return super().manage()
+
+    def settle(self) -> None:
+        if (lane := self.lane) is not None:
+            self.starved = False
+            lane.pump()
+            needed = self.watchers or self.pacers or self.head is not None or lane.discarding is not None
+            if (
+                lane.empty
+                and not needed
+                and lane.arriving is None
+                and self.ledger.relay.is_between_frames(self)
+            ):
+                self.lane = None
+                self.ledger.managed.pop(self, None)
+        if self.id_in and not self.ended_in and not self.call.forgotten:
+            self.ledger.grant_stream(self, self.id_in)
+
+    def can_emit(self) -> bool:
+        outlet = self.ledger.outlet
+        if outlet.blocked or outlet.congested:
+            self.ledger.waiting[self] = None
+            return False
+        return True
+
+    def room(self) -> int:
+        ledger = self.ledger
+        if ledger.credit <= 0:
+            ledger.waiting[self] = None
+        room = min(ledger.credit, ledger.initial + self.credit, frames.SAFE_FRAME_SIZE)
+        self.starved = room <= 0
+        return room
+
+    def emit(self, piece: Piece, cause: str | None, *, last: bool) -> None:
+        if not self.opened_out:
+            self.emit_block(Block(RESPONSE_HEADERS, False, cause=cause))
+        size, ledger = len(piece.data), self.ledger
+        self.credit -= size
+        self.owed -= size
+        ledger.credit -= size
+        ledger.owed -= size
+        self.ended_out = last
+        header = frames.header(frames.DATA, frames.END_STREAM if last else 0, self.id_out, size)
+        ledger.outlet.send(header + piece.data, cause, len(header) + piece.keep)
+
+    def queue_block(self, block: Block) -> None:
+        lane = self.manage()
+        if lane.discarding is not None:
+            return
+        if self.opened_in or (block.end_stream and self.sender == SERVER):
+            lane.endings.append(lambda: self._emit_ending(block))
+        else:
+            self.call.held_block = block if self.sender == CLIENT else self.call.held_block
+            lane.openings.append(lambda: self._emit_opening(block))
+
+    def queue_end(self, cause: str | None = None) -> None:
+        """Ends the flow without trailers."""
+        lane = self.manage()
+        lane.ends_bare = True
+        lane.endings.append(lambda: self._emit_ending(None, cause))
+
+    def emit_block(self, block: Block) -> None:
+        headers, raw = block.headers, block.raw
+        if self.opened_out and headers.status:
+            # The client has had response headers from the proxy.
+            if not block.end_stream:
+                return
+            headers, raw = (
+                Headers(field for field in headers.fields if field not in RESPONSE_HEADERS.fields),
+                None,
+            )
+        self.opened_out = self.opened_out or not 100 <= headers.status < 200
+        self.ended_out = block.end_stream
+        reader = self.ledger.relay.readers[self.sender]
+        reader.send_block(self.id_out, headers, block, raw if self.id_in == self.id_out else None)
+
+    def _emit_opening(self, block: Block) -> bool:
+        if self.sender == CLIENT and not self.ledger.relay.open_on_server(self.call):
+            return False
+        self.emit_block(block)
+        self.call.check_closed()
+        return True
+
+    def _emit_ending(self, block: Block | None, cause: str | None = None) -> None:
+        if block is not None:
+            self.emit_block(block)
+        elif not self.ended_out:
+            self.ended_out = True
+            self.ledger.outlet.send(frames.frame(frames.DATA, frames.END_STREAM, self.id_out), cause)
+        self.call.check_closed()

@@ -1,0 +1,362 @@
+"""Reads one peer's frames, and passes each that the ledger lets pass as it is.
+
+Invariants:
+- Until something has diverged, every frame passes. Frames of streams that are not known pass then too.
+- Every header block is decoded, so that the HPACK state is known. A block passes as it came only if all the
+  earlier ones did. From the first that does not, all are re-encoded.
+- DATA passes as it arrives. While the receiver is inside a frame, the outlet is blocked.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from triton_chaos.wire import limits
+from triton_chaos.wire.headers import Headers
+from triton_chaos.wire.http2 import frames
+from triton_chaos.wire.http2.blocks import BlockDecoder, encode_block
+from triton_chaos.wire.http2.flow import Block, StreamFlow
+from triton_chaos.wire.http2.frames import (
+    DATA,
+    END_HEADERS,
+    END_STREAM,
+    HEADERS,
+    MAX_31,
+    PADDED,
+    WINDOW_UPDATE,
+)
+from triton_chaos.wire.http2.scanner import ENDLESS
+from triton_chaos.wire.http2.stream import Stream
+from triton_chaos.wire.peers import CLIENT, SERVER, ProtocolError
+from triton_chaos.wire.relay import Reader
+
+if TYPE_CHECKING:
+    from triton_chaos.wire.http2.relay import Http2Relay
+
+_read_header = frames.HEADER.unpack_from
+_read_word = frames.WORD.unpack_from
+_BLOCK_LAYOUT = END_HEADERS | PADDED | frames.HAS_PRIORITY
+
+
+class DataFrame:
+    """A DATA frame of which more is to come."""
+
+    def __init__(self, stream_id: int, flags: int, flow: StreamFlow | None, left: int, padding: int) -> None:
+        self.stream_id = stream_id
+        self.flags = flags
+        self.flow = flow
+        self.left = left
+        self.padding = padding
+        self.passes = True
+
+
+class FrameReader(Reader):
+    def __init__(self, relay: Http2Relay, sender: int) -> None:
+        super().__init__(relay.connection, sender)
+        self.relay = relay
+        self.ledger = relay.ledgers[sender]
+        self.streams: dict[int, Stream] = {}
+        """By their ids on this peer's leg."""
+        self.decoder = BlockDecoder()
+        self.reencoding = False
+        self.frame: DataFrame | None = None
+        self.preface_pending = sender == CLIENT
+        self._greeted = False
+        self.blocks_in = 0
+        self.blocks_out = 0
+
+    def parse(self, data: bytes) -> int:
+        end, pos = len(data), 0
+        if self.frame is not None:
+            pos = self._continue_data(self.frame, 0, 0)
+        elif not self._greeted:
+            pos = self._greeting(data)
+            if not self._greeted:
+                return pos
+        self.need = 9
+        while end - pos >= 9:
+            word, flags, stream_id = _read_header(data, pos)
+            kind, stop = word & 0xFF, pos + 9 + (word >> 8)
+            stream_id &= MAX_31
+            self.at = pos
+            if kind == DATA:
+                stop = self._data(flags, stream_id, pos, stop)
+            elif stop - pos > limits.HEADER_BYTES:
+                raise ProtocolError(f"a frame of type {kind} and {word >> 8} bytes", frames.ENHANCE_YOUR_CALM)
+            elif stop > end:
+                self.need = stop - pos
+                break
+            elif kind == HEADERS and flags & _BLOCK_LAYOUT == END_HEADERS:
+                self._headers(data[pos + 9 : stop], flags, stream_id, stop)
+            elif kind == WINDOW_UPDATE and word >> 8 == 4:
+                self._window_update(stream_id, _read_word(data, pos + 9)[0] & MAX_31, stop)
+            elif kind in (HEADERS, frames.PUSH_PROMISE):
+                stop = self._split_block(kind, flags, stream_id, pos, stop)
+            else:
+                self.relay.control.receive(self, kind, flags, stream_id, data[pos + 9 : stop], stop)
+            if stop == pos:
+                break
+            pos = stop
+        return pos
+
+    def _greeting(self, data: bytes) -> int:
+        """Nothing may be sent to the receiver before this peer's preface and first SETTINGS."""
+        pos = len(frames.PREFACE) if self.preface_pending else 0
+        self.preface_pending = False
+        self.need = 9
+        if len(data) - pos < 9:
+            return pos
+        word, flags, stream_id = _read_header(data, pos)
+        self.at, stop = pos, pos + 9 + int(word >> 8)
+        if word & 0xFF != frames.SETTINGS or flags & frames.ACK or stop - pos > limits.HEADER_BYTES:
+            if data.startswith(b"HTTP/"):
+                raise ProtocolError("HTTP/1.1, not HTTP/2: --upstream must be the gRPC port, usually 8001")
+            raise ProtocolError("something other than SETTINGS as its first frame")
+        if stop > len(data):
+            self.need = stop - pos
+            return pos
+        self.relay.control.receive(self, frames.SETTINGS, flags, stream_id, data[pos + 9 : stop], stop)
+        self._greeted = True
+        self.at = stop
+        self.relay.greeted(self.sender)
+        return stop
+
+    # DATA.
+
+    def _data(self, flags: int, stream_id: int, pos: int, stop: int) -> int:
+        data, ledger, length = self.buffer, self.ledger, stop - pos - 9
+        stream = self.streams.get(stream_id)
+        flow = stream.flows[self.sender] if stream is not None else None
+        if stop > len(data) or flags & PADDED or self.relay.diverged or flow is None or flow.ended_in:
+            return self._begin_data(flags, stream_id, flow, pos, stop)
+        if flow.scan(self, pos + 9, stop, True) is None:
+            ledger.credit -= length
+            flow.credit -= length
+            if flags & END_STREAM:
+                self._ended(flow, passed=True)
+        else:
+            self._charge(flow, length, passes=False)
+            self._took_data(flow, stop, flags)
+        return stop
+
+    def _begin_data(self, flags: int, stream_id: int, flow: StreamFlow | None, pos: int, stop: int) -> int:
+        data, ledger, length = self.buffer, self.ledger, stop - pos - 9
+        if not stream_id:
+            raise ProtocolError("DATA on stream 0")
+        if flow is not None and flow.ended_in:
+            flow = None
+        start = pos + 9 + bool(flags & PADDED)
+        if start > stop:
+            raise ProtocolError(
+                "a padded DATA frame without a length for its padding", frames.FRAME_SIZE_ERROR
+            )
+        # A fault chooses by the start of the message, so let that come before deciding on the frame.
+        watchful = flow is not None and not flow.left and flow.watchful
+        need = min(stop, start + 5 + limits.LOOKAHEAD) if watchful else start
+        if need > len(data):
+            self.need = need - pos
+            return pos
+        padding = data[pos + 9] if flags & PADDED else 0
+        if start + padding > stop:
+            raise ProtocolError("a DATA frame that is shorter than its padding")
+        frame = DataFrame(stream_id, flags, flow, stop - start - padding, padding)
+        if flow is None:
+            frame.passes = not self.relay.diverged
+            self._charge(None, length, passes=frame.passes)
+            return self._continue_data(frame, pos, start)
+        fits = not length or length <= min(ledger.credit, ledger.initial + flow.credit)
+        if (self.relay.diverged and not fits) or flow.pacers:
+            flow.manage()
+        arrived = min(len(data), stop - padding)
+        frame.left -= arrived - start
+        frame.passes = flow.scan(self, start, arrived, True) is None
+        if frame.passes and frame.left > flow.left and flow.watchful:
+            flow.divert(data, start, arrived)
+            frame.passes = False
+        self._charge(flow, length, passes=frame.passes)
+        if frame.passes and stream_id != flow.id_out:
+            self.take(pos + 9, None)
+            self.outlet.send(frames.header(DATA, flags, flow.id_out, length), None)
+        return self._continue_data(frame, self.at, arrived)
+
+    def _continue_data(self, frame: DataFrame, start: int, pos: int) -> int:
+        """Reads on in the frame at `pos`. The bytes from `start` on have not been dealt with."""
+        flow, end = frame.flow, len(self.buffer)
+        self.at, self.frame = start, frame
+        size = min(frame.left, end - pos)
+        if size and flow is not None:
+            flow.scan(self, pos, pos + size, not frame.passes)
+        frame.left -= size
+        padding = 0 if frame.left else min(frame.padding, end - pos - size)
+        frame.padding -= padding
+        stop = pos + size + padding
+        over = not frame.left and not frame.padding
+        if over:
+            self.frame = None
+        if not frame.passes:
+            self._took_data(flow, stop, frame.flags if over else 0)
+            return stop
+        self.at = stop
+        if not over:
+            self.outlet.blocked = True
+            return stop
+        if flow is not None and frame.flags & END_STREAM:
+            self._ended(flow, passed=True)
+        if self.outlet.blocked:
+            self.outlet.unblock()
+            if self.relay.diverged:
+                self.relay.resume(self.sender)
+        return stop
+
+    def _charge(self, flow: StreamFlow | None, length: int, *, passes: bool) -> None:
+        if passes:
+            self.ledger.credit -= length
+        else:
+            self.ledger.owed += length
+        if flow is not None:
+            flow.credit -= length if passes else 0
+            flow.owed += 0 if passes else length
+        if flow is not None and (flow.valves or flow.throttles or self.ledger.clamped or flow.owed):
+            flow.stir()
+        elif self.ledger.owed or self.ledger.valves:
+            self.connection.stir()
+
+    def _took_data(self, flow: StreamFlow | None, stop: int, flags: int) -> None:
+        if flow is None:
+            self.take(stop, self.relay.cause)
+            return
+        lane = flow.manage()
+        self.take(stop, lane.discarding or None)
+        if flags & END_STREAM:
+            self._ended(flow, passed=False)
+            if lane.discarding is None:
+                flow.queue_end()
+        lane.pump()
+
+    def _ended(self, flow: StreamFlow, *, passed: bool, failed: bool = False) -> None:
+        stream = flow.call
+        flow.ended_in = True
+        if flow.head is not None or flow.left or flow.lane is not None:
+            flow.flush_head()
+        if self.sender == SERVER:
+            stream.server_finished(failed=failed)
+        elif stream.undecided and stream.model is None and self.runtime.director:
+            self.runtime.director.model_seen(stream, None)
+        if passed or not stream.id:
+            flow.ended_out = True
+        if stream.flows[SERVER].ended_out:
+            stream.check_closed()
+
+    # Header blocks.
+
+    def _split_block(self, kind: int, flags: int, stream_id: int, pos: int, stop: int) -> int:
+        """Reads a block with padding, a priority or CONTINUATION frames, once all of it is here."""
+        data = self.buffer
+        fragments = [frames.block_fragment(kind, flags, data[pos + 9 : stop])]
+        last_flags = flags
+        while not last_flags & END_HEADERS:
+            if len(fragments) > limits.CONTINUATIONS:
+                raise ProtocolError(
+                    f"over {limits.CONTINUATIONS} CONTINUATION frames", frames.ENHANCE_YOUR_CALM
+                )
+            start = stop = stop + 9
+            if stop <= len(data):
+                word, last_flags, next_id = _read_header(data, start - 9)
+                if word & 0xFF != frames.CONTINUATION or next_id & MAX_31 != stream_id:
+                    raise ProtocolError("another frame inside a header block")
+                stop += word >> 8
+            if stop - pos > limits.HEADER_BYTES:
+                raise ProtocolError(
+                    f"headers of more than {limits.HEADER_BYTES} bytes", frames.ENHANCE_YOUR_CALM
+                )
+            if stop > len(data):
+                self.need = stop - pos
+                return pos
+            fragments.append(data[start:stop])
+        if kind == HEADERS:
+            self._headers(b"".join(fragments), flags, stream_id, stop)
+        elif self.relay.diverged or self.sender == CLIENT:
+            raise ProtocolError("PUSH_PROMISE, which gRPC turns off and faults do not support")
+        else:
+            self.decoder.decode(b"".join(fragments))
+        return stop
+
+    def _headers(self, block: bytes, flags: int, stream_id: int, stop: int) -> None:
+        headers = self.decoder.cache.get(block) or self.decoder.decode(block)
+        ordinal, relay = self.blocks_in, self.relay
+        self.blocks_in += 1
+        stream = self.streams.get(stream_id)
+        if stream is None:
+            if not stream_id:
+                raise ProtocolError("HEADERS on stream 0")
+            stream = relay.open_stream(stream_id, headers) if self.sender == CLIENT else None
+        flow = stream.flows[self.sender] if stream is not None else None
+        if flow is None or flow.ended_in:
+            if relay.diverged:
+                self.take(stop, relay.cause)
+            else:
+                self.blocks_out += 1
+            return
+        stream, end_stream = flow.call, bool(flags & END_STREAM)
+        passes = flow.lane is None and (not relay.diverged or self._may_pass(flow, ordinal))
+        if passes:
+            self.blocks_out += 1
+            if not stream.server_id:
+                relay.open_on_server(stream)
+        else:
+            self._hold_block(flow, Block(headers, end_stream, self.buffer[self.at : stop], ordinal), stop)
+        if not flow.opened_in and not 100 <= headers.status < 200:
+            flow.opened_in = True
+            flow.opened_out = flow.opened_out or passes
+            if self.sender == SERVER:
+                stream.response_headers = headers
+            if not headers.is_grpc:
+                flow.left = ENDLESS
+                flow.passed = True
+        if end_stream:
+            self._ended(flow, passed=passes, failed=headers.failed)
+        if flow.lane is not None:
+            flow.lane.pump()
+
+    def _may_pass(self, flow: StreamFlow, ordinal: int) -> bool:
+        if self.reencoding or self.blocks_out != ordinal or (flow.opened_out and not flow.opened_in):
+            return False
+        return flow.id_in == flow.id_out or (not flow.id_out and self.relay.keeps_id(flow.call))
+
+    def _hold_block(self, flow: StreamFlow, block: Block, stop: int) -> None:
+        if flow.call.edited_by and self.sender == CLIENT and not flow.opened_in:
+            block.headers, block.raw, block.cause = flow.call.headers, None, flow.call.edited_by
+        flow.queue_block(block)
+        self.take(stop, flow.manage().discarding or None)
+
+    def send_block(self, stream_id: int, headers: Headers, block: Block, raw: bytes | None) -> None:
+        """Sends a block in this reader's direction: as it came if that is still possible, else re-encoded."""
+        if raw is not None and not self.reencoding and block.ordinal == self.blocks_out:
+            self.blocks_out += 1
+            self.outlet.control(raw, block.cause)
+        else:
+            self.reencoding = True
+            encoded = frames.header_frames(stream_id, encode_block(headers), end_stream=block.end_stream)
+            self.outlet.control(encoded, block.cause)
+
+    # WINDOW_UPDATE.
+
+    def _window_update(self, stream_id: int, increment: int, stop: int) -> None:
+        relay = self.relay
+        ledger = relay.ledgers[1 - self.sender]
+        if not stream_id:
+            ledger.credit += increment
+            if relay.diverged and (ledger.owed or ledger.valves or ledger.waiting):
+                ledger.owed += increment
+                self.take(stop, ledger.valves[0].fault if ledger.valves else relay.cause)
+                self.connection.stir()
+        elif (stream := self.streams.get(stream_id)) is not None:
+            flow = stream.flows[1 - self.sender]
+            flow.credit += increment
+            metered = flow.owed or flow.valves or flow.throttles or flow.lane is not None
+            if relay.diverged and (metered or ledger.clamped or stream.id != stream.server_id):
+                flow.owed += increment
+                self.take(stop, relay.cause)
+                flow.stir()
+        elif relay.diverged:
+            self.take(stop, relay.cause)

@@ -1,0 +1,208 @@
+"""An HTTP/2 connection on both legs: its streams, their ids, and the parts that keep it legal.
+
+A stream keeps its id on the server's leg unless a higher one has gone there first, which happens when a fault
+holds its HEADERS or opens streams of its own. gRPC ignores HEADERS whose id is not the highest so far.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from triton_chaos.wire import limits
+from triton_chaos.wire.headers import Headers
+from triton_chaos.wire.http2 import frames
+from triton_chaos.wire.http2.control import Control
+from triton_chaos.wire.http2.flow import StreamFlow
+from triton_chaos.wire.http2.ledger import Ledger
+from triton_chaos.wire.http2.position import positions
+from triton_chaos.wire.http2.reader import FrameReader
+from triton_chaos.wire.http2.stream import Stream
+from triton_chaos.wire.peers import CLIENT, PEERS, SERVER, ProtocolError
+from triton_chaos.wire.relay import Relay
+from triton_chaos.wire.tap import Position
+
+if TYPE_CHECKING:
+    from triton_chaos.wire.connection import Connection
+
+
+class Http2Relay(Relay):
+    readers: tuple[FrameReader, FrameReader]
+
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self.diverged = False
+        """Whether the legs may differ. Until then every frame passes unchecked."""
+        self.remapped = False
+        self.cause: str | None = None
+        """The fault that acted last. The relay's own bookkeeping frames are put down to it."""
+        self.last_ids = [0, 0]
+        """The highest stream id on each leg."""
+        self.own_streams: dict[Stream, None] = {}
+        self.ledgers = (Ledger(self, CLIENT), Ledger(self, SERVER))
+        self.control = Control(self)
+        self.readers = (FrameReader(self, CLIENT), FrameReader(self, SERVER))
+        self._without_slot: dict[Stream, None] = {}
+
+    def start(self) -> None:
+        for outlet in self.connection.outlets:
+            outlet.blocked = True
+
+    @property
+    def impeded(self) -> bool:
+        return any(ledger.valves for ledger in self.ledgers)
+
+    @property
+    def repaces(self) -> bool:
+        """Whether the proxy holds or meters data."""
+        return self.diverged and any(
+            ledger.managed or ledger.valves or ledger.clamped for ledger in self.ledgers
+        )
+
+    def streams(self) -> Iterable[Stream]:
+        return [*self.readers[CLIENT].streams.values(), *self.own_streams]
+
+    def diverge(self, cause: str) -> None:
+        self.diverged = True
+        self.cause = cause or self.cause
+        self.connection.stir()
+
+    def greeted(self, sender: int) -> None:
+        """That peer's first SETTINGS has been passed on."""
+        ledger = self.ledgers[1 - sender]
+        ledger.greeted = True
+        self.connection.outlets[1 - sender].unblock()
+        if self.diverged:
+            ledger.sync(self.cause)
+        if sender == CLIENT:
+            self.connection.handshake_done()
+
+    def is_between_frames(self, flow: StreamFlow) -> bool:
+        frame = self.readers[flow.sender].frame
+        return frame is None or frame.flow is not flow
+
+    # Streams and their ids.
+
+    def open_stream(self, stream_id: int, headers: Headers) -> Stream | None:
+        """None if the id is that of a closed stream, or one that a GOAWAY of the proxy's ruled out."""
+        if stream_id <= self.last_ids[CLIENT]:
+            return None
+        connection, streams = self.connection, self.readers[CLIENT].streams
+        if not stream_id & 1:
+            raise ProtocolError(f"HEADERS on the even stream {stream_id}")
+        if len(streams) >= limits.OPEN_CALLS:
+            raise ProtocolError(f"over {limits.OPEN_CALLS} open streams", frames.ENHANCE_YOUR_CALM)
+        self.last_ids[CLIENT] = stream_id
+        if self.diverged and stream_id > self.control.last_for_client:
+            return None
+        stream = connection.calls[stream_id] = streams[stream_id] = Stream(self, stream_id, headers)
+        if director := connection.runtime.director:
+            director.call_opened(stream)
+        if self.diverged and (self.ledgers[CLIENT].clamped or self.ledgers[SERVER].clamped):
+            for flow in stream.flows:
+                flow.stir()
+        return stream
+
+    def keeps_id(self, stream: Stream) -> bool:
+        """Whether it can open on the server right now, under the client's id."""
+        return stream.id > self.last_ids[SERVER] and self.has_slot()
+
+    def has_slot(self) -> bool:
+        """The client keeps to the server's limit, but does not know of the proxy's own streams."""
+        most = self.ledgers[CLIENT].asked[frames.MAX_CONCURRENT_STREAMS]
+        return not self.own_streams or len(self.readers[SERVER].streams) < most
+
+    def open_on_server(self, stream: Stream) -> bool:
+        """Gives it an id on the server's leg. False if it has to wait for a free slot."""
+        server_id = stream.id
+        if self.diverged:
+            if not self.has_slot():
+                self._without_slot[stream] = None
+                return False
+            if server_id <= self.last_ids[SERVER]:
+                server_id = (self.last_ids[SERVER] + 1) | 1
+                self.remapped = True
+                if tap := self.connection.runtime.tap:
+                    tap.mapped(self.connection.runtime.now, self.connection.id, stream.id, server_id)
+            stream.held_block = None
+            stream.flows[SERVER].stir()
+        stream.server_id = self.last_ids[SERVER] = server_id
+        self.readers[SERVER].streams[server_id] = stream
+        return True
+
+    def forget(self, stream: Stream) -> None:
+        self.readers[CLIENT].streams.pop(stream.id, None)
+        self.readers[SERVER].streams.pop(stream.server_id, None)
+        if self.diverged:
+            self.own_streams.pop(stream, None)
+            self.connection.soon(self._use_freed_slot)
+
+    def _use_freed_slot(self) -> None:
+        waiting, self._without_slot = self._without_slot, {}
+        for stream in waiting:
+            stream.flows[CLIENT].stir()
+        for ledger in self.ledgers:
+            if ledger.unsynced:
+                ledger.sync(self.cause)
+
+    # The connection's side.
+
+    def resume(self, sender: int) -> None:
+        """The receiver is between frames, perhaps only for a moment, so lanes get their turn now."""
+        for flow in self._take_waiting(self.ledgers[sender]):
+            flow.settle()
+
+    def _take_waiting(self, ledger: Ledger) -> Iterable[StreamFlow]:
+        if not ledger.waiting or ledger.outlet.blocked or ledger.outlet.congested:
+            return ()
+        waiting = [flow for flow in ledger.waiting if ledger.credit > 0 or not flow.starved]
+        for flow in waiting:
+            del ledger.waiting[flow]
+        return waiting
+
+    def settle(self) -> None:
+        if not self.diverged:
+            return
+        for ledger in self.ledgers:
+            self.resume(ledger.sender)
+            ledger.grant_connection()
+        if self.control.draining and not self.readers[CLIENT].streams:
+            cause = self.control.draining
+            self.connection.soon(lambda: self.connection.close(f"{cause} sent GOAWAY", cause=cause))
+
+    def holds(self, sender: int) -> bool:
+        # What a client that has left still had to say matters to nobody.
+        return sender == SERVER and any(
+            flow.lane and not flow.lane.empty for flow in self.ledgers[SERVER].managed
+        )
+
+    def is_full(self, sender: int) -> bool:
+        managed = self.ledgers[sender].managed
+        if not managed or not self.connection.runtime.budget.spent:
+            return False
+        return any(flow.lane and flow.lane.held_by_fault for flow in managed)
+
+    def input_ended(self, sender: int) -> None:
+        for flow in self.ledgers[sender].managed:
+            flow.flush_head()
+            flow.stir()
+
+    def refuse(self, culprit: int, error: ProtocolError) -> None:
+        debug = f"triton-chaos-proxy: the {PEERS[culprit]} sent {error}".encode()
+        last = min(self.last_ids[CLIENT], self.control.last_for_client)
+        to_client = self.connection.outlets[CLIENT]
+        if not self.ledgers[CLIENT].greeted:
+            to_client.send(frames.settings([]), None)
+            to_client.unblock()
+        to_client.control(
+            frames.goaway(last, error.code if culprit == CLIENT else frames.INTERNAL_ERROR, debug), None
+        )
+        if culprit == SERVER:
+            self.connection.outlets[SERVER].control(frames.goaway(0, error.code, debug), None)
+
+    def stop(self) -> None:
+        for stream in self.streams():
+            stream.forget()
+
+    def positions(self, sender: int) -> tuple[Position, Position]:
+        return positions(self.readers[sender])

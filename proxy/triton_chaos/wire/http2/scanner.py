@@ -1,0 +1,240 @@
+"""Finds the gRPC messages in one direction of a stream, and what the start of each says.
+
+A message is announced once its first `LOOKAHEAD` bytes, or all of it, have come. Usually they come in one
+piece. If not, they are gathered in `head`, and withheld too if a fault may want the message.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from triton_chaos.wire import grpc, kserve
+from triton_chaos.wire.calls import Request
+from triton_chaos.wire.lane import Flow, Lane, Message, Piece
+from triton_chaos.wire.limits import KIB, LOOKAHEAD
+from triton_chaos.wire.peers import CLIENT
+
+if TYPE_CHECKING:
+    from triton_chaos.wire.relay import Reader
+
+ENDLESS = 2**62
+"""The length given to a body that is not gRPC, so that it is one message."""
+_ENVELOPE_BYTES = KIB
+_read_prefix = grpc.PREFIX.unpack_from
+
+
+class Scanner(Flow):
+    left = 0
+    """Bytes of the announced message that are still to come."""
+    head: bytearray | None = None
+    withheld = False
+    size = 0
+    """Of the current message, with its prefix."""
+    _cutoff: int | None = None
+    """The offset in the current message from which the recording leaves it out."""
+    _repeat: tuple[bytes, kserve.ResponseStart] | None = None
+    """A stream's responses often start alike, and then say the same."""
+
+    @property
+    def undecided(self) -> bool:
+        """Whether a fault still waits for the call's first model."""
+        return bool(self.call.undecided) and self.call.model is None and not self.left
+
+    @property
+    def watchful(self) -> bool:
+        """Whether a fault may want its next message."""
+        if self.watchers or self.lane is not None:
+            return True
+        director = self.call.connection.runtime.director
+        return (
+            self.sender == CLIENT
+            and director is not None
+            and bool(director.selects_requests or self.call.undecided)
+        )
+
+    def scan(self, reader: Reader, pos: int, end: int, may_hold: bool) -> Lane | None:
+        """Reads `reader.buffer[pos:end]`. Returns the lane that took those bytes, or None if they may pass."""
+        data, origin = reader.buffer, pos
+        tap = reader.runtime.tap
+        limit = tap.payload_limit if tap else None
+        lane = self.divert(data, pos, pos) if may_hold and (self.lane is not None or self.watchers) else None
+        while pos < end:
+            if not self.left:
+                start = pos
+                pos, found = self._read_head(reader, pos, end, limit)
+                if (
+                    lane is None
+                    and may_hold
+                    and (self.lane or self.watchers or (self.head and self.watchful))
+                ):
+                    lane = self.divert(data, origin, start)
+                self._begin(
+                    lane, Piece(data[start:pos], self._kept(pos - start)) if pos > start else None, found
+                )
+                if not self.left:
+                    continue
+            stop = min(end, pos + self.left)
+            self.left -= stop - pos
+            keep = stop - pos
+            if limit is not None:
+                keep = self._omit(reader, pos, stop, self.size - self.left, limit)
+            if lane is None:
+                self.passed = self.left > 0
+            else:
+                lane.add(Piece(data[pos:stop], keep))
+                if not self.left:
+                    lane.seal()
+            pos = stop
+        return lane
+
+    def flush_head(self) -> None:
+        """The sender has ended, perhaps inside a message."""
+        if self.lane is not None:
+            if self.head and self.withheld:
+                self.lane.admit(Message(self))
+                self.lane.add(Piece(bytes(self.head), len(self.head)))
+            self.lane.seal()
+        self.head, self.passed = None, False
+
+    def divert(self, data: bytes, origin: int, pos: int) -> Lane:
+        """From here on the lane takes the bytes; also those before `pos`, since their frame will not pass."""
+        lane = self.manage()
+        unfinished = self.passed
+        if unfinished or pos > origin:
+            lane.resume()
+            lane.add(Piece(data[origin:pos], pos - origin))
+            if not unfinished:
+                lane.seal()
+        return lane
+
+    def _read_head(self, reader: Reader, pos: int, end: int, limit: int | None) -> tuple[int, Found | None]:
+        """Announces the message if enough of it is here. Bytes before the returned position went into `head`."""
+        data = reader.buffer
+        peeks = (
+            LOOKAHEAD if self.sender == CLIENT or self.call.endpoint == "stream" or limit is not None else 0
+        )
+        if self.head is None:
+            self._cutoff = None
+            if end - pos >= 5:
+                compressed, size = _read_prefix(data, pos)
+                stop = pos + 5 + (size if size < peeks else peeks)
+                if stop <= end:
+                    self.left = self.size = size + 5
+                    return pos, self._announce(data[pos + 5 : stop], compressed, limit)
+            self.head = bytearray()
+        head, start = self.head, pos
+        pos = min(end, pos + max(0, 5 - len(head)))
+        head += data[start:pos]
+        if len(head) < 5:
+            return pos, None
+        compressed, size = _read_prefix(head)
+        wanted = 5 + min(size, peeks)
+        stop = min(end, pos + max(0, wanted - len(head)))
+        head += data[pos:stop]
+        self.size = size + 5
+        if limit is not None:
+            self._find_cutoff(bytes(head[5:]), compressed, limit)
+            self._omit(reader, start, stop, len(head), limit)
+        if len(head) >= wanted:
+            self.left = self.size - len(head)
+            return stop, self._announce(bytes(head[5:]), compressed, limit)
+        if self.sender == CLIENT and self.undecided and (director := reader.runtime.director):
+            body = bytes(head[5:])
+            if model := kserve.peek_request(grpc.inflate_start(body) if compressed else body).model:
+                self.call.model = model
+                director.model_seen(self.call, model)
+        return stop, None
+
+    def _begin(self, lane: Lane | None, gathered: Piece | None, found: Found | None) -> None:
+        """Passes on what was just gathered, unless it is withheld, and shows an announced message to the hooks."""
+        head = self.head
+        if head is not None and gathered is not None:
+            if len(head) == len(gathered.data):
+                self.withheld = lane is not None
+            if lane is None:
+                self.passed = found is None or self.left > 0
+            elif not self.withheld:
+                lane.add(gathered)
+        if found is None:
+            return
+        self.head = None
+        if lane is None:
+            return
+        if head is None or self.withheld:
+            self.show(self._message(*found))
+            if head is not None:
+                lane.add(
+                    Piece(bytes(head), len(head) if self._cutoff is None else min(len(head), self._cutoff))
+                )
+        if not self.left:
+            lane.seal()
+
+    def _message(self, request: Request | None, final: bool) -> Message:
+        message = Message(self, request, self.size)
+        message.final = final
+        if self.sender == CLIENT and request and b"sequence_id" in request.envelope:
+            message.order = (request.model, kserve.request_parameters(request.envelope).get("sequence_id"))
+        return message
+
+    def _announce(self, body: bytes, compressed: int, limit: int | None) -> Found:
+        call = self.call
+        if limit is not None:
+            self._find_cutoff(body, compressed, limit)
+        if self.sender == CLIENT:
+            if call.request is not None:
+                return call.request, False
+            if call.endpoint is None:
+                named = call.headers.path.startswith(kserve.SERVICE + "Model") and not compressed
+                return call.open_request(kserve.peek_request(body).model if named else None, "", b""), False
+            if compressed:
+                body = grpc.inflate_start(body)
+            model, request_id, envelope = kserve.peek_request(body)
+            return call.open_request(model, request_id, body[: min(envelope, _ENVELOPE_BYTES)]), False
+        if call.endpoint == "stream":
+            response = self._peek_response(grpc.inflate_start(body) if compressed else body)
+            request, final = call.match_response(response), response.final
+        else:
+            request, final = (
+                call.request,
+                call.endpoint is not None or call.headers.path.startswith(kserve.SERVICE),
+            )
+        if request is not None:
+            request.answer(call.connection.runtime.now)
+        return request, final
+
+    def _peek_response(self, body: bytes) -> kserve.ResponseStart:
+        if self._repeat is not None and body.startswith(self._repeat[0]):
+            return self._repeat[1]
+        response = kserve.peek_stream_response(body)
+        if 0 < response.envelope <= _ENVELOPE_BYTES:
+            self._repeat = (body[: response.envelope], response)
+        return response
+
+    def _find_cutoff(self, body: bytes, compressed: int, limit: int) -> None:
+        if self._cutoff is not None:
+            return
+        if compressed:
+            self._cutoff = 5 + max(limit, _ENVELOPE_BYTES)
+        elif self.call.endpoint is not None:
+            offset = kserve.tensor_offset(
+                body, response=self.sender != CLIENT, streamed=self.call.endpoint == "stream"
+            )
+            self._cutoff = None if offset is None else 5 + offset + limit
+
+    def _omit(self, reader: Reader, start: int, stop: int, offset: int, limit: int) -> int:
+        """Marks what to leave out of a piece that ends at `offset` in its message. Returns how much is kept."""
+        cutoff = 5 + LOOKAHEAD + limit if self._cutoff is None else self._cutoff
+        excess = min(stop - start, max(0, offset - cutoff))
+        if excess:
+            reader.omitted.append((stop - excess, stop))
+        return stop - start - excess
+
+    def _kept(self, size: int) -> int:
+        """How much is kept of the last `size` bytes that went into `head`."""
+        if self._cutoff is None or self.head is None:
+            return size
+        return max(0, size - max(0, len(self.head) - self._cutoff))
+
+
+Found = tuple[Request | None, bool]
+"""The request that a message is or answers, and whether it is that request's final response."""

@@ -1,0 +1,168 @@
+"""An HTTP/2 stream on both legs, and the ways in which a fault can end it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from triton_chaos.wire import grpc, kserve
+from triton_chaos.wire.calls import Call, Request
+from triton_chaos.wire.headers import Headers
+from triton_chaos.wire.http2 import frames
+from triton_chaos.wire.http2.flow import RESPONSE_HEADERS, Block, StreamFlow
+from triton_chaos.wire.lane import Message, Piece
+from triton_chaos.wire.peers import CLIENT, SERVER
+
+if TYPE_CHECKING:
+    from triton_chaos.wire.http2.relay import Http2Relay
+
+
+class Stream(Call):
+    """`id` is 0 for a stream that the proxy opened, and `server_id` is 0 until the server has seen it."""
+
+    flows: tuple[StreamFlow, StreamFlow]
+    server_id = 0
+    held_block: Block | None = None
+    """The request headers, while they wait."""
+    edited_by: str | None = None
+    reset_by_server = False
+    forgotten = False
+    """Whether it is closed on both legs, so that late frames for it belong to no stream."""
+    when_over: Callable[[], object] | None = None
+
+    def __init__(self, relay: Http2Relay, stream_id: int, headers: Headers) -> None:
+        super().__init__(relay.connection, stream_id, headers)
+        self.relay = relay
+        self.flows = (
+            StreamFlow(self, CLIENT, relay.ledgers[CLIENT]),
+            StreamFlow(self, SERVER, relay.ledgers[SERVER]),
+        )
+
+    def check_closed(self) -> None:
+        requests, responses = self.flows
+        if responses.ended_out:
+            self.finish()
+            if requests.ended_in and requests.ended_out and responses.ended_in:
+                self.forget()
+
+    def forget(self) -> None:
+        if self.forgotten:
+            return
+        self.forgotten = True
+        for flow in self.flows:
+            if flow.lane is not None:
+                flow.lane.discard(flow.lane.discarding or "")
+                flow.ledger.managed.pop(flow, None)
+                flow.ledger.waiting.pop(flow, None)
+            flow.cancel_timer()
+        self.relay.forget(self)
+        self.finish()
+        if self.when_over is not None:
+            self.when_over()
+
+    def receive_reset(self, sender: int, code: int) -> bool:
+        """Returns whether the frame may pass as it is. If not, it is sent on when it is due."""
+        responses = self.flows[SERVER]
+        if sender == SERVER:
+            self.reset_by_server = True
+            if not responses.ended_in:
+                self.server_finished(failed=True)
+        waits = sender == SERVER and self.id and responses.lane is not None and not responses.lane.empty
+        if waits:
+            responses.ended_in = True
+            responses.flush_head()
+            self.flows[CLIENT].manage().discard("")
+            responses.manage().endings.append(lambda: self._pass_reset(SERVER, code))
+        elif self.id == self.server_id and not (sender == CLIENT and self.reset_by_server):
+            self.forget()
+            return True
+        else:
+            self.connection.soon(lambda: self._pass_reset(sender, code))
+            self._stop("")
+        return False
+
+    def _pass_reset(self, sender: int, code: int) -> None:
+        if self._is_open_for(1 - sender):
+            self.connection.outlets[1 - sender].control(frames.reset(self.flows[sender].id_out, code), None)
+        self.forget()
+
+    def _is_open_for(self, peer: int) -> bool:
+        sending, receiving = self.flows[peer], self.flows[1 - peer]
+        known = bool(sending.id_in) and not (peer == SERVER and self.reset_by_server)
+        return known and not (sending.ended_in and receiving.ended_out)
+
+    def _stop(self, cause: str) -> None:
+        """Nothing more of it passes, not even the frame being parsed."""
+        self.forget()
+        for flow in self.flows:
+            flow.manage().discard(cause)
+
+    def cancel(self, cause: str) -> None:
+        self.abort("CANCELLED", "Cancelled by triton-chaos-proxy", cause)
+
+    def abort(self, status: str, message: str, cause: str) -> None:
+        """Between messages the client gets trailers: on a bare reset, grpcio may drop responses it already has."""
+        if self.done:
+            return
+        responses = self.flows[SERVER]
+        torn = responses.inside_message or not self.relay.is_between_frames(responses)
+        trailers = None if torn else grpc.trailers(grpc.status_pair(status)[0], message)
+        self.tear_down(cause, frames.CANCEL, trailers)
+
+    def tear_down(self, cause: str, code: int, trailers: list[tuple[bytes, bytes]] | None = None) -> None:
+        """Cancels it on the server. The client gets the trailers, or else a reset with `code`."""
+
+        def tell_peers() -> None:
+            responses = self.flows[SERVER]
+            if self._is_open_for(SERVER):
+                self.connection.outlets[SERVER].control(frames.reset(self.server_id, frames.CANCEL), cause)
+            if trailers is not None:
+                opening = () if responses.opened_out else RESPONSE_HEADERS.fields
+                responses.opened_out = False
+                responses.emit_block(Block(Headers([*opening, *trailers]), True, cause=cause))
+            if self._is_open_for(CLIENT):
+                reset = frames.reset(self.id, code if trailers is None else frames.NO_ERROR)
+                self.connection.outlets[CLIENT].control(reset, cause)
+
+        self.relay.diverge(cause)
+        self.connection.soon(tell_peers)
+        self._stop(cause)
+
+    def fail_request(self, request: Request, status: str, message: str, cause: str) -> None:
+        if self.endpoint != "stream":
+            self.abort(status, message, cause)
+            return
+        responses = self.flows[SERVER]
+        if self.done or responses.ended_out:
+            return
+        data = grpc.framed(kserve.stream_error(message, request.model, request.id))
+        error = Message(responses, request, len(data))
+        error.cause = cause
+        if request.responses == 0:
+            error.final = True
+            self.close_request(request)
+        self.relay.diverge(cause)
+        responses.manage().insert(error, [Piece(data, len(data))])
+
+    def half_close(self, cause: str) -> bool:
+        requests = self.flows[CLIENT]
+        if self.done or requests.ended_out:
+            return False
+        lane = requests.manage()
+        openings = list(lane.openings)
+        lane.discard(cause)
+        lane.openings.extend(openings)
+        requests.passed = False
+        self.relay.diverge(cause)
+        requests.queue_end(cause)
+        return True
+
+    def set_header(self, name: str, value: str, cause: str) -> bool:
+        if self.server_id or self.done:
+            return False
+        self.headers = self.headers.replace(name, value)
+        self.edited_by = cause
+        self.flows[CLIENT].manage()
+        if self.held_block is not None:
+            self.held_block.headers, self.held_block.raw, self.held_block.cause = self.headers, None, cause
+        return True

@@ -1,0 +1,342 @@
+"""Where one direction of a call waits while a fault or a closed window holds it up.
+
+A flow has a lane only while it needs one. Without, its bytes pass as they came.
+
+Invariants:
+- Messages of one order key (one request's responses, one sequence's requests) leave in the order they came.
+  A held message lets those of other keys go by.
+- A message that has begun to leave is finished before the next begins, and it leaves as it arrives.
+- Openings leave before any message, and endings after all.
+- Every buffered byte is charged to the budget.
+"""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Hashable
+from typing import Literal, NamedTuple
+
+from triton_chaos.wire import limits
+from triton_chaos.wire.calls import Call, Request, end_hooks
+from triton_chaos.wire.pacing import Pacer, Valve, allowance
+from triton_chaos.wire.peers import CLIENT
+from triton_chaos.wire.tap import Bytes
+from triton_chaos.wire.timers import Timer
+
+Stage = Literal["start", "middle", "end"]
+
+
+class Piece(NamedTuple):
+    data: Bytes
+    keep: int
+    """How many leading bytes the recording keeps."""
+    framing: bool = False
+    """An HTTP/1.1 head or chunk line: sent whole, and not counted in the message's size."""
+
+
+class Message:
+    def __init__(self, flow: Flow, request: Request | None = None, size: int | None = None) -> None:
+        self.flow = flow
+        self.request = request
+        self.size = size
+        self.order: Hashable = request
+        self.final = False
+        self.closing = False
+        """The end of an event stream, which stands in for a final response that HTTP does not mark."""
+        self.dropped = False
+        self.cause: str | None = None
+        self.pieces: deque[Piece] = deque()
+        self.buffered = 0
+        self.sent = 0
+        self.begun = False
+        self.complete = False
+        self.parked = False
+        self.holds = 0
+        self.marks: list[tuple[Stage, Callable[[], object]]] = []
+
+    def hold(self) -> None:
+        self.holds += 1
+
+    def release(self) -> None:
+        self.holds -= 1
+        if not self.holds and self.parked and self.flow.lane:
+            self.flow.lane.unpark(self.order)
+
+    def offset(self, stage: Stage) -> float:
+        """After how many bytes that stage is reached."""
+        if stage != "middle":
+            return 0 if stage == "start" else math.inf
+        if self.size is None:
+            self.size = next((len(piece.data) for piece in self.pieces if not piece.framing), None)
+        return math.inf if self.size is None else self.size // 2
+
+
+class Flow(ABC):
+    """One direction of a call."""
+
+    lane: Lane | None = None
+    watchers = 0
+    """How many hooks want to see its messages."""
+    valves: tuple[Valve, ...] = ()
+    throttles: tuple[Pacer, ...] = ()
+    """These slow the sender down."""
+    pacers: tuple[Pacer, ...] = ()
+    """These slow down what the receiver gets."""
+    passed = False
+    """Whether the receiver is inside a message that began without a lane."""
+    _timer: Timer | None = None
+
+    call: Call
+    sender: int
+
+    @property
+    def impeded(self) -> bool:
+        return bool(self.valves or self.throttles or (self.lane and not self.lane.empty))
+
+    def manage(self) -> Lane:
+        if self.lane is None:
+            self.lane = Lane(self)
+        self.stir()
+        return self.lane
+
+    def stir(self) -> None:
+        """Has `settle` called."""
+        connection = self.call.connection
+        connection.stirred[self] = None
+        connection.runtime.dirty[connection] = None
+
+    def stir_at(self, when: float) -> None:
+        self.cancel_timer()
+        if when < math.inf:
+            self._timer = self.call.connection.runtime.at(when, self.stir)
+
+    def cancel_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+
+    def show(self, message: Message) -> None:
+        """Lets the hooks act on a message that is about to arrive, then gives it its place in the lane."""
+        request = message.request
+        for hook in self.call.hooks + (request.hooks if request else ()):
+            if not message.dropped:
+                hook.message(self.sender, message)
+        if request and self.sender == CLIENT and (message.holds or message.dropped):
+            request.withheld = True
+        self.manage().admit(message)
+
+    def outgoing_pacers(self) -> tuple[Pacer, ...]:
+        return self.pacers
+
+    @abstractmethod
+    def settle(self) -> None: ...
+
+    @abstractmethod
+    def can_emit(self) -> bool:
+        """If not, the flow is stirred when that changes."""
+
+    @abstractmethod
+    def room(self) -> int:
+        """How many bytes may leave in one piece now. If none, the flow is stirred when that changes."""
+
+    @abstractmethod
+    def emit(self, piece: Piece, cause: str | None, *, last: bool) -> None:
+        """`last` says that nothing but a bare end follows."""
+
+
+class Lane:
+    def __init__(self, flow: Flow) -> None:
+        self.flow = flow
+        self.gated = False
+        """Nothing leaves until a fault has seen the model."""
+        self.discarding: str | None = None
+        """Who decided that all further data is dropped."""
+        self.openings: deque[Callable[[], bool]] = deque()
+        """Each sends headers, or returns False to be tried again."""
+        self.endings: deque[Callable[[], object]] = deque()
+        self.ends_bare = False
+        self.arriving: Message | None = None
+        self.queued = 0
+        self.parked_bytes = 0
+        self._ready: deque[Message] = deque()
+        self._parked: dict[Hashable, deque[Message]] = {}
+        self._runtime = flow.call.connection.runtime
+
+    @property
+    def empty(self) -> bool:
+        return not (self._ready or self._parked or self.openings or self.endings or self.gated)
+
+    @property
+    def leaving(self) -> Message | None:
+        """The message of which the receiver has a part."""
+        first = self._ready[0] if self._ready else None
+        return first if first and first.begun and (first.pieces or not first.complete) else None
+
+    @property
+    def backlog(self) -> int:
+        """The bytes that count against the sender's window: not those that must be let in for others to move."""
+        if self._ready and self._ready[0] is self.arriving:
+            return self._ready[0].buffered
+        spare = 0 if self._runtime.budget.spent else limits.OVERTAKING_BYTES
+        return self.queued - min(self.parked_bytes, spare)
+
+    @property
+    def held_by_fault(self) -> bool:
+        """Whether bytes wait for a timer or a fault's removal, and so not for more input."""
+        paced = self.flow.outgoing_pacers() and self._ready and self._ready[0].buffered
+        return bool(self.parked_bytes or paced)
+
+    def admit(self, message: Message) -> None:
+        """Takes in the message that the sender has begun."""
+        self.arriving = message
+        if message.dropped or self.discarding is not None:
+            message.dropped = True
+            self._finished(message)
+        else:
+            self._place(message)
+
+    def resume(self) -> None:
+        """Takes in the rest of a message whose start has passed."""
+        self.flow.passed = False
+        self.arriving = Message(self.flow)
+        self.arriving.begun = True
+        self.arriving.dropped = self.discarding is not None
+        if not self.arriving.dropped:
+            self._ready.appendleft(self.arriving)
+
+    def add(self, piece: Piece) -> None:
+        if self.arriving is not None and not self.arriving.dropped and piece.data:
+            self._buffer(self.arriving, piece)
+
+    def seal(self) -> None:
+        if self.arriving is not None:
+            self.arriving.complete = True
+            self.arriving = None
+
+    def insert(self, message: Message, pieces: list[Piece]) -> None:
+        """Adds a whole message of the proxy's own."""
+        message.complete = True
+        self._place(message)
+        for piece in pieces:
+            self._buffer(message, piece)
+
+    def unpark(self, order: Hashable) -> None:
+        waiting = self._parked.get(order)
+        while waiting and not waiting[0].holds:
+            message = waiting.popleft()
+            message.parked = False
+            self.parked_bytes -= message.buffered
+            self._ready.append(message)
+            if message.request and self.flow.sender == CLIENT:
+                message.request.withheld = False
+        if not waiting:
+            self._parked.pop(order, None)
+        self.flow.stir()
+
+    def discard(self, cause: str) -> None:
+        """Drops everything that waits, and all data that is still to come."""
+        self.discarding = cause
+        self.gated = self.ends_bare = False
+        if self.arriving:
+            self.arriving.dropped = True
+        self._runtime.budget.used -= self.queued
+        self.queued = self.parked_bytes = 0
+        for queue in (self._ready, self._parked, self.openings, self.endings):
+            queue.clear()
+        self.flow.cancel_timer()
+
+    def pump(self) -> None:
+        """Sends all that may leave now."""
+        flow = self.flow
+        while not self.empty and not self.gated and flow.can_emit():
+            if self.openings:
+                if not self.openings[0]():
+                    return
+                self.openings.popleft()
+            elif self._ready and not flow.passed:
+                if not self._advance(self._ready[0]):
+                    return
+            elif self.endings and not self._ready and not self._parked:
+                self.endings.popleft()()
+            else:
+                return
+
+    def _advance(self, message: Message) -> bool:
+        over = message.complete and not message.pieces
+        stop = math.inf
+        for mark in message.marks:
+            offset = message.offset(mark[0])
+            if over or offset <= message.sent:
+                message.marks.remove(mark)
+                self._reach(mark[1])
+                return True
+            stop = min(stop, offset - message.sent)
+        if over:
+            self._ready.popleft()
+            self._finished(message)
+            return True
+        return bool(message.pieces) and self._send(message, stop)
+
+    def _reach(self, callback: Callable[[], object]) -> None:
+        if self.flow.sender == CLIENT:
+            # Races are timed from the moment at which the server can have the request.
+            self.flow.call.connection.flush()
+            self._runtime.tick()
+        callback()
+
+    def _send(self, message: Message, most: float) -> bool:
+        flow, piece, now = self.flow, message.pieces[0], self._runtime.now
+        size = int(min(len(piece.data), most, flow.room()))
+        if size <= 0:
+            return False
+        pacers = flow.outgoing_pacers()
+        size, retry_at = allowance(pacers, size, now)
+        if not size:
+            flow.stir_at(retry_at)
+            return False
+        if piece.framing or size == len(piece.data):
+            message.pieces.popleft()
+        else:
+            view = memoryview(piece.data)
+            message.pieces[0] = Piece(view[size:], max(0, piece.keep - size))
+            piece = Piece(view[:size], min(piece.keep, size))
+        size = len(piece.data)
+        for pacer in pacers:
+            pacer.spend(size, now)
+        message.begun = True
+        message.sent += 0 if piece.framing else size
+        self._count(message, -size)
+        last = self.ends_bare and message.complete and not self.queued and len(self._ready) == 1
+        flow.emit(
+            piece, message.cause or (pacers[0].fault if pacers else None), last=last and not self._parked
+        )
+        return True
+
+    def _place(self, message: Message) -> None:
+        if message.holds or message.order in self._parked:
+            message.parked = True
+            self._parked.setdefault(message.order, deque()).append(message)
+        else:
+            self._ready.append(message)
+
+    def _buffer(self, message: Message, piece: Piece) -> None:
+        message.pieces.append(piece)
+        self._count(message, len(piece.data))
+
+    def _count(self, message: Message, size: int) -> None:
+        message.buffered += size
+        self.queued += size
+        self.parked_bytes += size if message.parked else 0
+        self._runtime.budget.used += size
+
+    def _finished(self, message: Message) -> None:
+        """A request in a shared stream is over when its final response has left. Others end with their call."""
+        request = message.request
+        if not (message.final and request and request.hooks and self.flow.call.request is None):
+            return
+        earlier = self._parked.get(message.order) or self._ready
+        if message.dropped and earlier:
+            earlier[-1].marks.append(("end", lambda: end_hooks(request)))
+        else:
+            end_hooks(request)

@@ -1,0 +1,146 @@
+"""What the relays of the two protocols have in common."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
+
+from triton_chaos.wire.outlet import record
+from triton_chaos.wire.peers import ProtocolError
+from triton_chaos.wire.tap import FORWARDED, RECEIVED, Bytes, Position
+
+if TYPE_CHECKING:
+    from triton_chaos.wire.connection import Connection
+
+
+class Reader(ABC):
+    """Parses what one peer sends. Bytes pass unless they are taken.
+
+    Consecutive passing bytes form a run, `buffer[mark:at]`, that is forwarded in one piece: the whole input,
+    if nothing interferes. Before anything else is sent, the run so far is cut off and forwarded, so that the
+    order holds.
+    """
+
+    def __init__(self, connection: Connection, sender: int) -> None:
+        self.connection = connection
+        self.runtime = connection.runtime
+        self.sender = sender
+        self.outlet = connection.outlets[1 - sender]
+        self.buffer = b""
+        self.mark = 0
+        self.at = 0
+        """The start of the frame or piece being parsed."""
+        self.omitted: list[tuple[int, int]] = []
+        """Spans of the buffer that the recording leaves out."""
+        self.pending = bytearray()
+        self.need = 0
+        """How long `pending` must be before parsing it again is worth while."""
+
+    def feed(self, data: bytes) -> None:
+        if self.pending:
+            self.pending += data
+            if len(self.pending) < self.need:
+                return
+            data = bytes(self.pending)
+            self.pending.clear()
+        self.buffer = data
+        try:
+            stop = self.parse(data)
+        except ProtocolError:
+            self.take(len(data), None)
+            self.buffer, self.mark, self.at = b"", 0, 0
+            raise
+        outlet = self.outlet
+        if outlet.direct and not self.mark and stop == len(data) and not self.omitted:
+            try:
+                outlet.port.write(data)  # type: ignore[union-attr]
+            except RuntimeError:
+                outlet.abandon()
+            if tap := self.runtime.tap:
+                tap.chunk(self.runtime.now, self.connection.id, self.sender, FORWARDED, data)
+        else:
+            self.at = stop
+            self.cut()
+            self.pending += memoryview(data)[stop:]
+        self.buffer, self.mark, self.at = b"", 0, 0
+
+    @abstractmethod
+    def parse(self, data: bytes) -> int:
+        """Returns how much it used. If that is not all, it has set `need`."""
+
+    def cut(self) -> None:
+        if self.at > self.mark:
+            for data, keep in self._pieces(self.at):
+                self.outlet.forward(data, keep)
+
+    def take(self, stop: int, cause: str | None) -> None:
+        """Keeps the bytes from `at` to `stop` from passing."""
+        self.cut()
+        for data, keep in self._pieces(stop):
+            if tap := self.runtime.tap:
+                record(tap, (self.runtime.now, self.connection.id, self.sender), RECEIVED, data, keep, cause)
+        self.at = stop
+
+    def give_up(self) -> bytes:
+        """What never became a whole frame or head."""
+        rest = bytes(self.pending)
+        self.pending.clear()
+        return rest
+
+    def _pieces(self, stop: int) -> list[tuple[Bytes, int]]:
+        """The bytes up to `stop`, split so that each piece has its omitted part last."""
+        pieces = []
+        while self.omitted and self.omitted[0][1] <= stop:
+            first, last = self.omitted.pop(0)
+            pieces.append((self._slice(last), first - self.mark))
+            self.mark = last
+        if stop > self.mark:
+            pieces.append((self._slice(stop), stop - self.mark))
+            self.mark = stop
+        return pieces
+
+    def _slice(self, stop: int) -> Bytes:
+        # A view keeps the whole buffer alive, which only a large share of it is worth.
+        if 2 * (stop - self.mark) > len(self.buffer) > 4096:
+            return memoryview(self.buffer)[self.mark : stop]
+        return self.buffer[self.mark : stop]
+
+
+class Relay(ABC):
+    readers: tuple[Reader, Reader]
+
+    @property
+    def impeded(self) -> bool:
+        """Whether a fault holds up the whole connection."""
+        return False
+
+    @abstractmethod
+    def start(self) -> None:
+        """Both legs are open."""
+
+    @abstractmethod
+    def settle(self) -> None:
+        """Finishes up after the stirred flows have settled."""
+
+    @abstractmethod
+    def holds(self, sender: int) -> bool:
+        """Whether something of that sender's waits that should arrive before its FIN."""
+
+    @abstractmethod
+    def is_full(self, sender: int) -> bool:
+        """Whether to stop reading from that sender."""
+
+    @abstractmethod
+    def input_ended(self, sender: int) -> None: ...
+
+    @abstractmethod
+    def refuse(self, culprit: int, error: ProtocolError) -> None:
+        """Says why the connection is about to be closed, to whoever can be told."""
+
+    @abstractmethod
+    def stop(self) -> None:
+        """Ends all calls and frees what they hold."""
+
+    @abstractmethod
+    def positions(self, sender: int) -> tuple[Position, Position]:
+        """Where that direction stands as received, and as sent on."""

@@ -1,0 +1,106 @@
+"""What all the connections of one proxy share: the clock, timers, budget, recorder and faults.
+
+Work happens in two steps. An event (bytes, a timer, a new fault) changes state and marks connections dirty.
+`settle` then moves whatever can move and writes it. Whoever causes an event calls `settle` afterwards.
+"""
+
+from __future__ import annotations
+
+import itertools
+import logging
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from triton_chaos.wire import limits
+from triton_chaos.wire.calls import Tallies
+from triton_chaos.wire.hooks import Director
+from triton_chaos.wire.pacing import Budget
+from triton_chaos.wire.tap import Tap
+from triton_chaos.wire.timers import Timer, Timers
+
+if TYPE_CHECKING:
+    from triton_chaos.wire.connection import Connection
+
+log = logging.getLogger(__name__)
+
+
+class Runtime:
+    def __init__(
+        self,
+        clock: Callable[[], float],
+        *,
+        dial: Callable[[Connection], None],
+        alarm: Callable[[float], None] = lambda when: None,
+        tap: Tap | None = None,
+    ) -> None:
+        """`dial` connects the server's leg. `alarm` asks for a call of `advance` at that time."""
+        self.clock = clock
+        self.dial = dial
+        self.tap = tap
+        self.now = clock()
+        self.timers = Timers()
+        self.budget = Budget(limits.HELD_BYTES)
+        self.tallies = Tallies()
+        self.director: Director | None = None
+        self.connections: dict[int, Connection] = {}
+        self.connection_ids = itertools.count(1)
+        self.on_close: list[Callable[[Connection], None]] = []
+        """Called for each connection when it starts to close, while its calls are still listed."""
+        self.dirty: dict[Connection, None] = {}
+        self.short_of_budget: dict[Connection, None] = {}
+        self._alarm = alarm
+        self._alarm_at = math.inf
+        self._settling = False
+
+    def on_bug(self, connection: Connection, error: Exception) -> None:
+        """A bug in the relay costs one connection, and is never passed off as the server's doing."""
+        log.error("connection %d closed by a bug in the proxy", connection.id, exc_info=error)
+        connection.destroy(f"a bug in the proxy: {error!r}")
+
+    def tick(self) -> float:
+        self.now = self.clock()
+        return self.now
+
+    def at(self, when: float, callback: Callable[[], object]) -> Timer:
+        if when < self._alarm_at:
+            self._alarm_at = when
+            self._alarm(when)
+        return self.timers.add(when, callback)
+
+    def later(self, delay: float, callback: Callable[[], object]) -> Timer:
+        return self.at(self.now + delay, callback)
+
+    def advance(self) -> None:
+        """Runs the timers that are due."""
+        self._alarm_at = -math.inf
+        try:
+            self.timers.run(self.tick())
+            self.settle()
+        finally:
+            upcoming = self.timers.next
+            self._alarm_at = math.inf if upcoming is None else upcoming
+            if self._alarm_at < math.inf:
+                self._alarm(self._alarm_at)
+
+    def settle(self) -> None:
+        if self._settling:
+            return
+        self._settling = True
+        try:
+            while self.dirty:
+                batch, self.dirty = self.dirty, {}
+                for connection in batch:
+                    try:
+                        connection.settle()
+                    except Exception as error:
+                        self.on_bug(connection, error)
+                if self.short_of_budget and not self.budget.spent:
+                    self.dirty.update(self.short_of_budget)
+                    self.short_of_budget.clear()
+        finally:
+            self._settling = False
+        if self.tap is not None and self.tap.wants_checkpoint:
+            self.tap.checkpoint(self.now, [connection.describe() for connection in self.connections.values()])
+            for connection in self.connections.values():
+                connection.record_positions()
