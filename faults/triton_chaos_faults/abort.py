@@ -1,0 +1,49 @@
+from triton_chaos.faultapi import COUNT, FLAG, STATUS, TEXT, Fault, MessageControl, param
+
+
+class Abort(Fault):
+    """Fails a call with a status of your choice, before the server sees it or after some responses.
+
+    A gRPC status is mapped to the nearest HTTP status, and the other way round. An event stream that has begun
+    ends with an `error` event, as Triton's do.
+    """
+
+    name = "abort"
+    example = "abort:status=UNAVAILABLE,first=3"
+    variants = ("after=1..5",)
+
+    status: str = param(STATUS, "UNAVAILABLE", "Such as `RESOURCE_EXHAUSTED` or `429`.")
+    message: str = param(TEXT, "Aborted by triton-chaos-proxy", "The error's text.")
+    after: int = param(
+        COUNT, "0", "The client gets this many responses first. With 0 the server sees nothing."
+    )
+    in_stream: bool = param(
+        FLAG, "false", "Select requests, and fail them by `error_message` in the open stream."
+    )
+
+    responses = 0
+
+    def check(self) -> None:
+        self.unit = "request" if self.in_stream else "call"
+        self.holds_headers = not self.after
+
+    def fail(self) -> None:
+        (self.call.fail_request if self.in_stream else self.call.abort)(self.status, self.message)
+
+    def start(self) -> None:
+        if not self.after:
+            self.fail()
+
+    def on_request(self, message: MessageControl) -> None:
+        if not self.after:
+            message.drop()
+
+    def on_response(self, message: MessageControl) -> None:
+        if message.closing:
+            return
+        self.responses += 1
+        whole_answer = message.final and (self.in_stream or not self.call.streaming)
+        if self.responses == self.after and not whole_answer:
+            message.when("end", self.fail)
+        elif self.responses > self.after and self.in_stream:
+            message.drop()

@@ -1,0 +1,156 @@
+"""One fault at work on one unit. It stands between the relay's hooks and the fault's own code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cached_property
+from random import Random
+from typing import TYPE_CHECKING, Any
+
+from triton_chaos.inject.call_control import MessageControl
+from triton_chaos.inject.effects import Effect, Held
+from triton_chaos.inject.fault import Fault
+from triton_chaos.wire.calls import Call, Request
+from triton_chaos.wire.connection import Connection
+from triton_chaos.wire.hooks import Holdable
+from triton_chaos.wire.http2 import frames
+from triton_chaos.wire.http2.relay import Http2Relay
+from triton_chaos.wire.lane import Message
+from triton_chaos.wire.peers import CLIENT, PEERS
+
+if TYPE_CHECKING:
+    from triton_chaos.inject.armed import ArmedFault
+
+
+class Hit:
+    def __init__(
+        self,
+        armed: ArmedFault,
+        connection: Connection,
+        call: Call | None,
+        request: Request | None,
+        ordinal: int,
+    ) -> None:
+        self.armed = armed
+        self.connection = connection
+        self.runtime = connection.runtime
+        self.call = call
+        self.request = request
+        self.effects: dict[Effect, None] = {}
+        self.fired = False
+        self.ended = False
+        self.late = False
+        """Whether its unit was already open when the fault began."""
+        self._ordinal = ordinal
+        self.fault: Fault = armed.spec.instantiate(lambda: self.random)
+        self.fault._hit = self
+
+    @cached_property
+    def random(self) -> Random:
+        return self.armed.dice(self._ordinal, "values")
+
+    @property
+    def http2(self) -> Http2Relay | None:
+        relay = self.connection.relay
+        return relay if isinstance(relay, Http2Relay) and self.connection.reason is None else None
+
+    def begin(self) -> None:
+        self.armed.hits[self] = None
+        if self.call is None:
+            self.connection.hooks += (self,)
+        elif self.request is None:
+            self.call.hooks += (self,)
+        else:
+            self.call.hook_request(self.request, self)
+        self._watch(+1)
+        self.run(self.fault.start)
+
+    def prepare(self) -> None:
+        """A hit that selects nothing, and so does not count."""
+        self.fired = True
+        self.run(self.fault.prepare)
+
+    def end(self) -> None:
+        if self.ended:
+            return
+        self.ended = True
+        self.armed.hits.pop(self, None)
+        if self.call is not None and self.request is not None:
+            self.call.unhook_request(self.request, self)
+        else:
+            unit = self.call or self.connection
+            unit.hooks = tuple(hook for hook in unit.hooks if hook is not self)
+        self._watch(-1)
+        for effect in list(self.effects):
+            effect.undo()
+        try:
+            self.fault.stop()
+        except Exception as error:
+            self.armed.fail(error)
+
+    def _watch(self, change: int) -> None:
+        for flow, watched in zip(self.call.flows, self.armed.spec.watches, strict=True) if self.call else ():
+            if watched:
+                flow.watchers += change
+                if flow.lane is not None:
+                    flow.stir()
+
+    def run(self, code: Callable[..., object], *arguments: Any) -> None:
+        """A fault that raises is switched off, and the traffic goes on."""
+        try:
+            if not self.ended:
+                code(*arguments)
+        except Exception as error:
+            self.armed.fail(error)
+
+    # For the controls.
+
+    def acted(self, action: str) -> str:
+        """Notes that the fault has done something, and returns its name."""
+        name = self.armed.name
+        if isinstance(relay := self.connection.relay, Http2Relay):
+            relay.cause = name
+        if not self.fired:
+            self.fired = True
+            self.armed.fired += self.connection.client is not None
+            if tap := self.runtime.tap:
+                tap.fired(
+                    self.runtime.now, self.connection.id, self.call.id if self.call else 0, name, action
+                )
+        return name
+
+    def impeded(self) -> None:
+        (self.call or self.connection).impeded_at = self.runtime.now
+
+    def later(self, seconds: float, action: Callable[[], object]) -> Effect:
+        def fire() -> None:
+            effect.undo()
+            self.run(action)
+
+        effect: Effect = Effect(self, self.runtime.later(seconds, fire).cancel)
+        return effect
+
+    def limit_setting(self, peer: int, setting: int, value: int | None, *, repeat: bool = False) -> None:
+        """The limit outlasts this hit, so that each selected call does not cost two SETTINGS frames."""
+        if (relay := self.http2) and not self.ended:
+            relay.ledgers[peer].limit(setting, self.armed, value, self.armed.name, repeat=repeat)
+
+    # The relay's hooks.
+
+    def message(self, sender: int, message: Message) -> None:
+        if self.armed.spec.watches[sender]:
+            hook = self.fault.on_request if sender == CLIENT else self.fault.on_response
+            self.run(hook, MessageControl(self, message))
+
+    def ping(self, sender: int) -> None:
+        self.run(self.fault.on_ping, PEERS[sender])
+
+    def ping_ack(self, sender: int, ack: Holdable) -> None:
+        self.run(self.fault.on_ping_ack, PEERS[sender], Held(self, ack))
+
+    def settings(self, sender: int, values: dict[int, int]) -> None:
+        named = {frames.SETTING_NAMES.get(number, hex(number)): value for number, value in values.items()}
+        self.run(self.fault.on_settings, PEERS[sender], named)
+
+    def goaway(self, sender: int, code: int, debug: bytes) -> None:
+        self.run(self.fault.on_goaway, PEERS[sender], frames.error_name(code), debug.decode(errors="replace"))

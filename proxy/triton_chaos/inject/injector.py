@@ -1,0 +1,222 @@
+"""The faults of one proxy: it adds and removes them, and offers them each connection, call and request.
+
+Faults see a unit in the order in which they were added. Adding and removing never wait for traffic.
+"""
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable, Iterable
+
+from triton_chaos.errors import InputError
+from triton_chaos.inject.armed import ArmedFault, FaultStatus, State
+from triton_chaos.inject.hit import Hit
+from triton_chaos.inject.spec import FaultSpec
+from triton_chaos.wire.calls import Call, Request
+from triton_chaos.wire.connection import Connection
+from triton_chaos.wire.http2.relay import Http2Relay
+from triton_chaos.wire.peers import CLIENT
+from triton_chaos.wire.runtime import Runtime
+
+MOST_FAULTS = 1000
+_LIVE_SECONDS = 5.0
+"""A request in a stream that has been silent for longer may have ended unseen, so a new fault passes it over."""
+
+
+class Injector:
+    def __init__(
+        self,
+        runtime: Runtime,
+        seed: int,
+        on_change: Callable[[str, ArmedFault], None] = lambda event, fault: None,
+    ) -> None:
+        """`on_change` gets `fault_added` or `fault_removed`."""
+        self.runtime = runtime
+        self.seed = seed
+        self.armed: dict[int, ArmedFault] = {}
+        self.selects_requests = False
+        self._on_change = on_change
+        self._ids = itertools.count(1)
+        self._removed: deque[ArmedFault] = deque(maxlen=MOST_FAULTS)
+        self._active: list[ArmedFault] = []
+        self._by_call: list[ArmedFault] = []
+        self._by_request: list[ArmedFault] = []
+
+    def add(self, spec: FaultSpec) -> ArmedFault:
+        return self.change([], [spec])[0]
+
+    def remove(self, fault_id: int) -> ArmedFault:
+        if fault_id not in self.armed:
+            raise InputError(f"no fault has the id {fault_id}")
+        fault = self.armed[fault_id]
+        self.change([fault_id], [])
+        return fault
+
+    def change(self, remove: Iterable[int], add: list[FaultSpec]) -> list[ArmedFault]:
+        """Removes and adds in one step, with no traffic in between. Ids that are gone already are passed over."""
+        leaving = [self.armed[fault_id] for fault_id in dict.fromkeys(remove) if fault_id in self.armed]
+        if len(self.armed) - len(leaving) + len(add) > MOST_FAULTS:
+            raise InputError(f"at most {MOST_FAULTS} faults can be armed at once")
+        self.runtime.tick()
+        for fault in leaving:
+            self._deactivate(fault, "removed")
+            self._removed.append(self.armed.pop(fault.id))
+            self._on_change("fault_removed", fault)
+        added = [self._arm(spec) for spec in add]
+        self.runtime.settle()
+        return added
+
+    def statuses(self) -> list[FaultStatus]:
+        """Of the armed faults and the latest removed ones."""
+        return [
+            fault.status()
+            for fault in sorted([*self._removed, *self.armed.values()], key=lambda each: each.id)
+        ]
+
+    def _arm(self, spec: FaultSpec) -> ArmedFault:
+        taken = {fault.key for fault in self.armed.values()}
+        keys = (f"{self.seed}/{spec}/{twin}" for twin in itertools.count())
+        fault = ArmedFault(next(self._ids), spec, next(key for key in keys if key not in taken), self._failed)
+        self.armed[fault.id] = fault
+        self._on_change("fault_added", fault)
+        if spec.values["start"]:
+            fault.timer = self.runtime.later(spec.values["start"], lambda: self._activate(fault))
+        else:
+            self._activate(fault)
+        return fault
+
+    def _failed(self, fault: ArmedFault) -> None:
+        if fault.state == "active":
+            fault.state = "failed"
+            self.runtime.later(0, lambda: self._deactivate(fault, "failed"))
+
+    def _activate(self, fault: ArmedFault) -> None:
+        fault.state = "active"
+        if (duration := fault.spec.values["for"]) < math.inf:
+            fault.timer = self.runtime.later(duration, lambda: self._deactivate(fault, "ended"))
+        self._index()
+        if fault.selector.exhausted:
+            return
+        for connection in list(self.runtime.connections.values()):
+            if connection.client is not None:
+                self._show_connection(fault, connection, late=True)
+            for call in list(connection.calls.values()):
+                self._show_open_call(fault, call)
+
+    def _deactivate(self, fault: ArmedFault, state: State) -> None:
+        fault.state = state
+        if fault.timer is not None:
+            fault.timer.cancel()
+        self._index()
+        for hit in list(fault.hits):
+            hit.end()
+        fault.shared.clear()
+        for connection in self.runtime.connections.values():
+            connection.considered.discard(fault)
+            for call in connection.calls.values():
+                if fault in call.undecided:
+                    self._leave_undecided(call, [other for other in call.undecided if other is not fault])
+            for ledger in connection.relay.ledgers if isinstance(connection.relay, Http2Relay) else ():
+                for setting in [setting for setting, owner in ledger.limits if owner is fault]:
+                    ledger.limit(setting, fault, None, fault.name)
+
+    def _index(self) -> None:
+        self._active = [
+            each for each in self.armed.values() if each.state == "active" and not each.selector.exhausted
+        ]
+        self._by_request = [each for each in self._active if each.spec.unit == "request"]
+        self._by_call = [
+            each
+            for each in self._active
+            if each.spec.unit == "call" or (each.spec.unit == "connection" and each.selector.looks_at_calls)
+        ]
+        self.selects_requests = bool(self._by_request)
+        self.runtime.director = self if self._active else None
+
+    # The relay's director.
+
+    def connection_seen(self, connection: Connection) -> None:
+        for fault in self._active:
+            self._show_connection(fault, connection, late=False)
+
+    def call_opened(self, call: Call) -> None:
+        for fault in self._by_call:
+            if not self._admits(fault, call):
+                continue
+            if fault.selector.model is not None and call.connection.protocol == "grpc":
+                call.undecided = (*call.undecided, fault)
+                if fault.spec.holds_headers:
+                    call.flows[CLIENT].manage().gated = True
+            elif fault.selector.admits_model(call.model):
+                self._offer_call(fault, call, late=False)
+
+    def model_seen(self, call: Call, model: str | None) -> None:
+        remaining = []
+        for fault in call.undecided:
+            assert isinstance(fault, ArmedFault)
+            if fault.selector.admits_model(model):
+                self._offer_call(fault, call, late=False)
+            elif call.endpoint == "stream":
+                remaining.append(fault)
+        if lane := call.flows[CLIENT].lane:
+            lane.gated = False
+        self._leave_undecided(call, remaining)
+
+    def request_opened(self, call: Call, request: Request) -> None:
+        for fault in self._by_request:
+            if fault.selector.admits_model(request.model) and self._admits(fault, call):
+                fault.offer(call.connection, call, request, late=False)
+
+    def _admits(self, fault: ArmedFault, call: Call) -> bool:
+        connection = call.connection
+        suits = connection.protocol in fault.spec.protocols and not call.done
+        return suits and fault.selector.admits_call(call.headers, connection.client)
+
+    def _leave_undecided(self, call: Call, faults: Iterable[object]) -> None:
+        call.undecided = tuple(faults)
+        if (lane := call.flows[CLIENT].lane) and not call.undecided:
+            lane.gated = False
+        if isinstance(relay := call.connection.relay, Http2Relay) and relay.diverged:
+            for flow in call.flows:
+                flow.stir()
+
+    def _offer_call(self, fault: ArmedFault, call: Call, *, late: bool) -> None:
+        if call.done:
+            return
+        if fault.spec.unit == "call":
+            fault.offer(call.connection, call, None, late=late)
+        elif fault not in call.connection.considered:
+            call.connection.considered.add(fault)
+            fault.offer(call.connection, None, None, late=late)
+
+    def _show_connection(self, fault: ArmedFault, connection: Connection, *, late: bool) -> None:
+        spec, protocol = fault.spec, connection.protocol if connection.relay else None
+        if connection.reason is not None or not fault.selector.admits_client(connection.client):
+            return
+        if protocol is not None and protocol not in spec.protocols:
+            fault.passed_over[protocol] = fault.passed_over.get(protocol, 0) + 1
+            return
+        if protocol == "grpc" and spec.prepares and not fault.selector.exhausted:
+            Hit(fault, connection, None, None, 0).prepare()
+        known_to_suit = protocol is not None or len(spec.protocols) == 2
+        whole = spec.unit == "connection" and not fault.selector.looks_at_calls
+        if whole and known_to_suit and fault not in connection.considered:
+            connection.considered.add(fault)
+            fault.offer(connection, None, None, late=late)
+
+    def _show_open_call(self, fault: ArmedFault, call: Call) -> None:
+        if not self._admits(fault, call):
+            return
+        if fault in self._by_request:
+            for request in list(call.requests):
+                live = (
+                    call.request is request
+                    or self.runtime.now - max(request.started, request.answered_at) < _LIVE_SECONDS
+                )
+                if live and fault.selector.admits_model(request.model):
+                    fault.offer(call.connection, call, request, late=True)
+        elif fault in self._by_call:
+            if any(map(fault.selector.admits_model, [call.model, *(each.model for each in call.requests)])):
+                self._offer_call(fault, call, late=True)
+            elif call.request is None:
+                call.undecided = (*call.undecided, fault)
