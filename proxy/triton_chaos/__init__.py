@@ -1,1 +1,54 @@
-"""Test an inference server under hostile network timing."""
+"""Test an inference server under hostile network timing.
+
+The public API is the names below, those of `triton_chaos.record` and those of `triton_chaos.faultapi`. They
+load on first use, so that importing the package costs a test suite nothing.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from triton_chaos.errors import ChaosError, InputError, RunError, ServerFailure
+    from triton_chaos.findings import Finding
+    from triton_chaos.inject.armed import FaultStatus
+    from triton_chaos.lab.server import TritonServer
+    from triton_chaos.proxy import ChaosProxy
+    from triton_chaos.record.recording import Recording
+    from triton_chaos.serve.tls import ListenerTls, UpstreamTls
+    from triton_chaos.watch.options import Watch
+
+__all__ = [
+    "ChaosError",
+    "ChaosProxy",
+    "FaultStatus",
+    "Finding",
+    "InputError",
+    "ListenerTls",
+    "Recording",
+    "RunError",
+    "ServerFailure",
+    "TritonServer",
+    "UpstreamTls",
+    "Watch",
+]
+
+_MODULES = {
+    "ChaosError": "errors",
+    "ChaosProxy": "proxy",
+    "FaultStatus": "inject.armed",
+    "Finding": "findings",
+    "InputError": "errors",
+    "ListenerTls": "serve.tls",
+    "Recording": "record.recording",
+    "RunError": "errors",
+    "ServerFailure": "errors",
+    "TritonServer": "lab.server",
+    "UpstreamTls": "serve.tls",
+    "Watch": "watch.options",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -3,6 +3,9 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from triton_chaos.findings import Finding
+from triton_chaos.text import printable
+
 
 class ChaosError(Exception):
     """The base of every error that this package raises on purpose."""
@@ -18,6 +21,16 @@ class InputError(ChaosError, ValueError):
 
 class RunError(ChaosError):
     """The work could not be run, or its outcome could not be told."""
+
+
+class ServerFailure(ChaosError, AssertionError):
+    """The server under test crashed, hung or logged an internal error."""
+
+    exit_status = 1
+
+    def __init__(self, findings: list[Finding]) -> None:
+        super().__init__("\n".join(printable(f"{each.kind}: {each.message}") for each in findings))
+        self.findings = findings
 
 
 def unknown(what: str, given: str, choices: Iterable[str]) -> InputError:

@@ -1,0 +1,3 @@
+from triton_chaos.cli import main
+
+main()

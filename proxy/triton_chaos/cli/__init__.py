@@ -1,0 +1,59 @@
+"""The command line. Each command is `command` in the module of its name, loaded only when it is needed."""
+
+import logging
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from triton_chaos.errors import ChaosError, unknown
+from triton_chaos.text import printable
+
+PROGRAM = "triton-chaos-proxy"
+COMMANDS = {
+    "faults": "List the faults, or describe one.",
+    "ctl": "Change and query a running proxy.",
+    "repro": "Reproduce a known Triton failure, beside a control.",
+    "hunt": "Search for the faults that bring a server down.",
+    "diagnose": "Read a saved Triton log for crashes and stuck requests.",
+    "inspect": "Summarise a recording, or list its requests or frames.",
+    "report": "Make a recording into one HTML page.",
+    "export": "Write a recording as pcapng, or as a copy that is safe to share.",
+    "replay": "Send a recording's traffic to a server again.",
+}
+
+
+def main() -> None:
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(message)s", datefmt="%H:%M:%S")
+    logging.getLogger("triton_chaos").setLevel(logging.INFO)
+    try:
+        _run(sys.argv[1:])
+    except ChaosError as error:
+        click.echo("Error: " + printable(str(error), keep="\n"), err=True)
+        sys.exit(error.exit_status)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(2)
+    except (click.Abort, KeyboardInterrupt):
+        click.echo("Interrupted.", err=True)
+        sys.exit(130)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        click.echo(f"Error: {printable(str(error))}", err=True)
+        sys.exit(3)
+
+
+def _run(arguments: list[str]) -> None:
+    name, program = "run", PROGRAM
+    if arguments and not arguments[0].startswith("-"):
+        name, *arguments = arguments
+        program = f"{PROGRAM} {name}"
+        if name not in COMMANDS:
+            raise unknown("command", name, COMMANDS)
+    command: click.Command = import_module(f"{__name__}.{name}").command
+    status = command.main(arguments, program, standalone_mode=False, help_option_names=["-h", "--help"])
+    sys.stdout.flush()
+    if isinstance(status, int):
+        sys.exit(status)

@@ -1,0 +1,129 @@
+"""The proxy itself: the command with no name."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from triton_chaos.cli import COMMANDS
+from triton_chaos.cli.options import (
+    ADDRESS,
+    FILE,
+    SIZE,
+    fault_file_option,
+    option_group,
+    upstream_tls_options,
+)
+from triton_chaos.cli.server_options import ServerOptions, server_options
+from triton_chaos.cli.watch_options import watch_options
+from triton_chaos.errors import InputError
+from triton_chaos.runs import new_run_folder
+
+if TYPE_CHECKING:
+    from triton_chaos.serve.tls import ListenerTls
+
+_PATH = click.Path(path_type=Path)
+_EPILOG = "\b\nOther commands, each with --help:\n" + "\n".join(
+    f"  {name:9} {text}" for name, text in COMMANDS.items()
+)
+
+
+def _listener_tls(
+    tls_cert: Path | None, tls_key: Path | None, tls_client_ca: Path | None
+) -> ListenerTls | None:
+    if tls_cert is None:
+        if tls_key or tls_client_ca:
+            raise InputError("--tls-key and --tls-client-ca need --tls-cert")
+        return None
+    from triton_chaos.serve.tls import ListenerTls
+
+    return ListenerTls(tls_cert, tls_key, tls_client_ca)
+
+
+_listener_tls_options = option_group(
+    "tls",
+    _listener_tls,
+    [
+        click.option("--tls-cert", type=FILE, help="Serve clients over TLS with this certificate."),
+        click.option("--tls-key", type=FILE, help="Its key."),
+        click.option("--tls-client-ca", type=FILE, help="Require client certificates signed by this CA."),
+    ],
+)
+
+
+@click.command(epilog=_EPILOG, context_settings={"auto_envvar_prefix": "TRITON_CHAOS"})
+@click.option("--upstream", type=ADDRESS, help="Triton's gRPC port.")
+@click.option("--http-upstream", type=ADDRESS, help="Triton's HTTP port.  [default: --upstream]")
+@click.option(
+    "--triton", metavar="RELEASE", help="Install and start this Triton as the upstream, such as 2.46."
+)
+@click.option(
+    "--listen",
+    type=ADDRESS,
+    multiple=True,
+    default=["127.0.0.1:9001"],
+    show_default=True,
+    help="Takes gRPC and HTTP. May be repeated.",
+)
+@click.option("--fault", multiple=True, metavar="SPEC", help="Such as cancel:after=2,p=0.5. May be repeated.")
+@fault_file_option
+@click.option("--scenario", type=_PATH, metavar="FILE", help="Faults and timed phases, in YAML or JSON.")
+@click.option("--seed", type=int, help="For every draw.  [default: the scenario's, or random]")
+@click.option("--record", type=_PATH, help="The recording's folder.  [default: a new one in chaos-runs/]")
+@click.option("--no-record", is_flag=True, help="Record nothing.")
+@click.option("--record-payload", type=SIZE, help="Tensor bytes to keep per message.  [default: all]")
+@click.option("--segment-size", type=SIZE, default="1GiB", show_default=True, help="Roll over at this size.")
+@click.option("--segments", type=click.IntRange(1), default=4, show_default=True, help="Keep the newest.")
+@click.option("--summary", type=_PATH, metavar="FILE", help="Write the summary here as JSON, at the end.")
+@click.option("--admin", type=ADDRESS, help="Serve the admin API here.")
+@click.option("--admin-token", metavar="TOKEN", help="Require this token. Needed beyond loopback.")
+@watch_options
+@server_options
+@_listener_tls_options
+@upstream_tls_options
+@click.version_option(package_name="triton-chaos-proxy")
+def command(
+    upstream: str | None,
+    triton: str | None,
+    server_options: ServerOptions,
+    fault: tuple[str, ...],
+    fault_files: tuple[Path, ...],
+    record: Path | None,
+    no_record: bool,
+    summary: Path | None,
+    **options: Any,
+) -> None:
+    """A proxy between clients and a test Triton that injects faults and records every frame.
+
+    \b
+      triton-chaos-proxy --upstream localhost:8001 --fault bdp_storm
+      triton-chaos-proxy --triton 2.51 --fault cancel:after=1..20
+
+    Each option can also come from the environment: TRITON_CHAOS_ADMIN_TOKEN for --admin-token.
+    """
+    managed = bool(triton) or server_options.is_own_server
+    if managed and (upstream or options["http_upstream"]):
+        raise InputError("give either --upstream or a Triton to start, not both")
+    if not managed and not upstream:
+        raise InputError(
+            "name a server with --upstream HOST:PORT, or start one with --triton 2.51. See --help"
+        )
+    if server_options and not managed:
+        raise InputError("--model-repository and the --triton-* options need --triton, not --upstream")
+    if record and no_record:
+        raise InputError("give either --record or --no-record, not both")
+    if summary and (summary.is_dir() or not summary.parent.is_dir()):
+        raise InputError(f"--summary: cannot write the file {summary}")
+
+    from triton_chaos.cli.session import serve
+    from triton_chaos.proxy import ChaosProxy
+
+    proxy = ChaosProxy(upstream or "", faults=fault, record=not no_record and (record or True), **options)
+    if managed:
+        server_options.server(triton)  # A mistyped release leaves no folder behind.
+        folder = record or new_run_folder()
+        proxy.upstream = server_options.server(triton, log_path=folder / "server.log")
+        proxy.record = not no_record and folder
+    serve(proxy, summary)

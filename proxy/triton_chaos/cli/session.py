@@ -1,0 +1,132 @@
+"""Keeps a proxy running until a signal ends it, with a status line on a terminal and a summary at the end."""
+
+import contextlib
+import json
+import logging
+import shutil
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from triton_chaos.errors import RunError
+from triton_chaos.proxy import ChaosProxy
+from triton_chaos.text import printable
+from triton_chaos.units import format_size
+
+log = logging.getLogger(__name__)
+_CLEAR_LINE = "\r\x1b[K"
+
+
+def serve(proxy: ChaosProxy, summary_path: Path | None) -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    _allow_many_sockets()
+    with _upstream(proxy), proxy:
+        with contextlib.suppress(KeyboardInterrupt):
+            _announce(proxy)
+            _wait(proxy)
+        # A second signal must not cut the recording short.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    summary = proxy.summary()
+    try:
+        if summary_path is not None:
+            summary_path.write_text(json.dumps(summary, indent=2) + "\n")
+    except OSError as error:
+        raise RunError(f"cannot write the summary to {summary_path}: {error.strerror}") from None
+    finally:
+        click.echo("\n".join(map(printable, summary_lines(summary))))
+
+
+def summary_lines(summary: dict[str, Any]) -> Iterator[str]:
+    totals = f"{summary['requests']} inference requests on {summary['connections']} connections"
+    yield f"{totals} in {summary['seconds']:.1f} s, with seed {summary['seed']}"
+    for fault in summary["faults"]:
+        figures = [
+            f"{name.replace('_', ' ')} {_figure(name, value)}" for name, value in fault["details"].items()
+        ]
+        counts = f"matched {fault['matched']} {fault['unit']}(s), fired on {fault['fired']}"
+        yield f"  {fault['spec']}: " + "; ".join([counts, *figures, *fault["notes"]])
+    for finding in summary["findings"]:
+        yield f"Finding at {finding['t']:.3f} s, {finding['kind']}: {finding['message']}"
+    if not summary["findings"]:
+        yield "No findings"
+    if recording := summary["recording"]:
+        losses = [
+            f"{name.replace('_', ' ')} {value}" for name, value in recording.items() if _is_loss(name, value)
+        ]
+        yield f"Recording: {recording['path']}" + (f" ({', '.join(losses)})" if losses else "")
+
+
+def _is_loss(name: str, value: object) -> bool:
+    return bool(value) and any(word in name for word in ("dropped", "gaps", "lost"))
+
+
+def _figure(name: str, value: int) -> str:
+    return (
+        format_size(value, exact=False) if name.startswith("window") or name.endswith("bytes") else str(value)
+    )
+
+
+@contextlib.contextmanager
+def _upstream(proxy: ChaosProxy) -> Iterator[None]:
+    """Runs a managed Triton."""
+    if isinstance(server := proxy.upstream, str):
+        yield
+        return
+    with server:
+        log.info(
+            "Triton %s is ready: gRPC %s, HTTP %s",
+            server.release or "",
+            server.grpc_address,
+            server.http_address,
+        )
+        log.info("its log is %s", printable(str(server.log_path)))
+        yield
+
+
+def _announce(proxy: ChaosProxy) -> None:
+    upstream = proxy.upstream if isinstance(proxy.upstream, str) else proxy.upstream.grpc_address
+    if recording := proxy.summary()["recording"]:
+        log.info("recording into %s", printable(str(recording["path"])))
+    if proxy.admin_address:
+        log.info("admin API on http://%s", proxy.admin_address)
+    log.info("listening on %s for %s, with seed %d", ", ".join(proxy.addresses), upstream, proxy.seed)
+
+
+def _wait(proxy: ChaosProxy) -> None:
+    while not sys.stderr.isatty():
+        time.sleep(3600)
+    for handler in logging.getLogger().handlers:
+        handler.setFormatter(logging.Formatter(_CLEAR_LINE + "%(asctime)s %(message)s", "%H:%M:%S"))
+    before = proxy.summary()
+    try:
+        while True:
+            time.sleep(0.5)
+            now = proxy.summary()
+            line = status_line(before, now)[: shutil.get_terminal_size().columns - 1]
+            print(_CLEAR_LINE + line, end="", file=sys.stderr, flush=True)
+            before = now
+    finally:
+        print(_CLEAR_LINE, end="", file=sys.stderr, flush=True)
+
+
+def status_line(before: dict[str, Any], now: dict[str, Any]) -> str:
+    rate = (now["requests"] - before["requests"]) / max(now["seconds"] - before["seconds"], 0.001)
+    fired = sum(fault["fired"] for fault in now["faults"])
+    parts = (f"{now['open_connections']} connections", f"{rate:.0f} calls/s", f"{fired} faults fired")
+    return " | ".join([*parts, f"{len(now['findings'])} findings"])
+
+
+def _allow_many_sockets() -> None:
+    """Each client takes two descriptors, and the usual soft limit is 1,024."""
+    with contextlib.suppress(ImportError, OSError, ValueError):
+        import resource
+
+        hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

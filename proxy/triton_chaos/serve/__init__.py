@@ -1,0 +1,1 @@
+"""The asyncio shell around the relay: sockets, timers, TLS and the admin API."""

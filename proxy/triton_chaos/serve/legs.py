@@ -1,0 +1,114 @@
+"""Joins a socket to one leg of a relayed connection."""
+
+import asyncio
+import contextlib
+import socket
+import struct
+from typing import cast
+
+from triton_chaos.address import Address
+from triton_chaos.wire.connection import Connection
+from triton_chaos.wire.limits import KIB
+from triton_chaos.wire.peers import CLIENT, SERVER
+from triton_chaos.wire.runtime import Runtime
+
+_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+_TLS_BUFFER = 64 * KIB
+
+
+class SocketPort:
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self.transport = transport
+        self.write = transport.write
+        self.writelines = transport.writelines
+        # With no buffer allowed, a write goes out at once, and what the socket does not take is backpressure.
+        transport.set_write_buffer_limits(0 if transport.can_write_eof() else _TLS_BUFFER)
+        self._reading = True
+        # uvloop ignores a pause from within `connection_made`.
+        asyncio.get_running_loop().call_soon(self._repeat_pause)
+
+    def set_reading(self, reading: bool) -> None:
+        self._reading = reading
+        if not self.transport.is_closing():
+            (self.transport.resume_reading if reading else self.transport.pause_reading)()
+
+    def _repeat_pause(self) -> None:
+        if not self._reading:
+            self.set_reading(False)
+
+    def write_eof(self) -> None:
+        if self.transport.is_closing():
+            return
+        if not self.transport.can_write_eof():
+            self.transport.close()
+            return
+        with contextlib.suppress(OSError):
+            self.transport.write_eof()
+
+    def close(self, *, reset: bool) -> None:
+        if self.transport.is_closing():
+            return
+        if not reset:
+            self.transport.close()
+            return
+        with contextlib.suppress(OSError):
+            self.transport.get_extra_info("socket").setsockopt(
+                socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE
+            )
+        self.transport.abort()
+
+
+class Leg(asyncio.Protocol):
+    peer: int
+    connection: Connection
+    port: SocketPort
+
+    def __init__(self, open_legs: set["Leg"]) -> None:
+        self._open_legs = open_legs
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.port = SocketPort(cast(asyncio.Transport, transport))
+        self._open_legs.add(self)
+
+    def data_received(self, data: bytes) -> None:
+        self.connection.receive(self.peer, data)
+
+    def eof_received(self) -> bool:
+        self.connection.input_ended(self.peer, reset=False)
+        return self.port.transport.can_write_eof()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._open_legs.discard(self)
+        self.connection.input_ended(self.peer, reset=exc is not None, gone=True)
+
+    def pause_writing(self) -> None:
+        self.connection.set_unsent(self.peer, max(1, self.port.transport.get_write_buffer_size()))
+
+    def resume_writing(self) -> None:
+        self.connection.set_unsent(self.peer, 0)
+
+
+class ClientLeg(Leg):
+    peer = CLIENT
+
+    def __init__(self, open_legs: set[Leg], runtime: Runtime) -> None:
+        super().__init__(open_legs)
+        self._runtime = runtime
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        host, port = (transport.get_extra_info("peername") or ("0.0.0.0", 0))[:2]
+        self.connection = Connection(self._runtime, self.port, Address(host, port))
+        self.connection.start()
+
+
+class ServerLeg(Leg):
+    peer = SERVER
+
+    def __init__(self, open_legs: set[Leg], connection: Connection) -> None:
+        super().__init__(open_legs)
+        self.connection = connection
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self.connection.connected(self.port)
