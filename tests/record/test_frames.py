@@ -123,6 +123,16 @@ def test_http1_shows_as_headers_and_data_numbered_by_call(tmp_path):
     ]
 
 
+def test_http1_calls_keep_the_clients_numbers_after_the_proxy_has_answered_one(tmp_path):
+    script = Script("http")
+    script.send(CLIENT, b"GET /v2/models/a/ready HTTP/1.1\r\n\r\n", RECEIVED, "abort")
+    script.send(CLIENT, b"HTTP/1.1 503 No\r\nContent-Length: 0\r\n\r\n", SENT, "abort")
+    script.send(CLIENT, b"GET /v2/models/b/ready HTTP/1.1\r\n\r\n")
+    script.send(SERVER, b"HTTP/1.1 204 Yes\r\n\r\n")
+    found = script.save(tmp_path).frames(Filter(peer="server"))
+    assert [(frame.stream, frame.client_stream, frame.model) for frame in found] == [(1, 2, "b")] * 2
+
+
 def test_the_time_before_a_finding_can_be_selected(tmp_path):
     script = Script()
     for stream in (1, 3):

@@ -89,6 +89,18 @@ def test_the_status_is_the_one_that_the_client_saw(tmp_path, ending, status):
     assert [row.status for row in script.save(tmp_path).requests()] == [status]
 
 
+def test_a_request_that_is_answered_before_its_message_came_is_still_known(tmp_path):
+    script = Script()
+    for stream in (1, 3):
+        script.open(stream)
+        script.finish(stream, 14)
+    script.message(CLIENT, 1, request("late", "a"), end=True)
+    script.t += 2
+    script.unary(5)
+    rows = [(row.model, row.id, row.status) for row in script.save(tmp_path).requests()]
+    assert rows == [("late", "a", "UNAVAILABLE"), (None, "", "UNAVAILABLE"), ("echo", "", "OK")]
+
+
 def test_a_fault_is_charged_to_the_requests_that_it_acted_on(tmp_path):
     script = Script()
     script.event(events.Fired, 1, "delay", "held")

@@ -1,78 +1,40 @@
 """The third layer of reading: the calls on one leg, with their headers, messages and outcome.
 
 Every call that `Tracker` reports as STARTED is later reported as ENDED, exactly once, and its messages come
-in between. A call that outlives a gap is kept until the next checkpoint tells whether it is still open.
+in between. A call that outlives a gap is kept until the next checkpoint tells whether it is still open. One
+that is answered while its client still sends is kept for a moment, so that what it asked is known.
 """
 
+import math
+from collections import OrderedDict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Final
-from urllib.parse import unquote
 
 from triton_chaos.record import events
+from triton_chaos.record.call import (
+    CONNECTION_LOST,
+    IN_FLIGHT,
+    UNRECORDED,
+    Call,
+    outcome_of_reset,
+    outcome_of_response,
+)
 from triton_chaos.record.messages import EventSplitter, GrpcSplitter, Message, Splitter
 from triton_chaos.record.pieces import Piece
 from triton_chaos.record.scan import Scan
 from triton_chaos.record.traffic import pieces
-from triton_chaos.wire import grpc
 from triton_chaos.wire.headers import Headers
 from triton_chaos.wire.http1.syntax import DONE
 from triton_chaos.wire.http2 import frames
 from triton_chaos.wire.peers import CLIENT
-from triton_chaos.wire.tap import OpenCall, OpenRequest
+from triton_chaos.wire.tap import OpenCall
+
+__all__ = ["CONNECTION_LOST", "ENDED", "IN_FLIGHT", "REQUEST", "RESPONSE", "RESUMED", "STARTED", "UNRECORDED"]
+__all__ += ["Call", "Step", "Tracker", "calls", "steps"]
 
 STARTED, REQUEST, RESPONSE, RESUMED, ENDED = range(5)
 
-IN_FLIGHT: Final = "IN_FLIGHT"
-"""The status of what had not ended when the recording did."""
-UNRECORDED: Final = "UNRECORDED"
-"""The status of what ended without the recording telling how."""
-CONNECTION_LOST: Final = "the connection was closed"
-
-_RESET_STATUSES = {"CANCEL": "CANCELLED", "REFUSED_STREAM": "UNAVAILABLE"}
-_RESET_STATUSES |= {"ENHANCE_YOUR_CALM": "RESOURCE_EXHAUSTED", "INADEQUATE_SECURITY": "PERMISSION_DENIED"}
-_NEARLY = 0.9
-"""A client's deadline started before the call reached the proxy, and its header is rounded up."""
-
-
-@dataclass(slots=True, eq=False)
-class Call:
-    """Headers are not masked here."""
-
-    conn: int
-    stream: int
-    """On this leg."""
-    client_stream: int
-    protocol: str
-    """`grpc` for all HTTP/2, `http` for HTTP/1.1."""
-    started: float
-    request_headers: Headers
-    response_headers: Headers | None = None
-    responded: float | None = None
-    """When the response's headers passed."""
-    trailers: Headers | None = None
-    requests: list[Message] = field(default_factory=list)
-    responses: list[Message] = field(default_factory=list)
-    half_closed: float | None = None
-    """When the client finished sending."""
-    ended: float | None = None
-    status: str = IN_FLIGHT
-    """A gRPC status name, an HTTP status in digits, IN_FLIGHT or UNRECORDED."""
-    error: str | None = None
-    abandoned: bool = False
-    """The client's side ended it, by a reset or by closing the connection."""
-    faults: dict[str, float] = field(default_factory=dict)
-    """Those that acted on it, each with the last time that it did."""
-    connection_faults: dict[str, float] = field(default_factory=dict)
-    partial: bool = False
-    """Part of it lies before the recording's start, or in a gap."""
-    open_requests: list[OpenRequest] = field(default_factory=list)
-    """When RESUMED: its unfinished requests, as the checkpoint lists them."""
-
-    def faults_since(self, t: float) -> list[str]:
-        hits = (*self.faults.items(), *self.connection_faults.items())
-        return sorted({fault for fault, last in hits if last >= t})
-
+_DRAIN_SECONDS = 1.0
 
 Step = tuple[int, Call, Message | None]
 
@@ -101,6 +63,7 @@ class _Open:
     call: Call
     splitters: dict[int, Splitter]
     """By REQUEST and RESPONSE."""
+    drains_until: float = 0.0
 
 
 @dataclass
@@ -121,10 +84,13 @@ class Tracker:
     def __init__(self, peer: int, keep: int | None, keep_json: int | None = None) -> None:
         self._peer, self._keep, self._keep_json = peer, keep, keep_json or keep
         self._connections: dict[int, _Connection] = {}
+        self._draining: OrderedDict[tuple[int, int], _Open] = OrderedDict()
         self._steps: list[Step] = []
 
     def feed(self, item: Piece | events.Event) -> list[Step]:
         self._steps = []
+        if self._draining:
+            self._expire(item.t)
         if not isinstance(item, Piece):
             self._event(item)
         elif item.peer == self._peer and (connection := self._connections.get(item.conn)):
@@ -135,6 +101,7 @@ class Tracker:
         self._steps = []
         for connection in self._connections.values():
             self._end_all(connection, None, UNRECORDED if connection.torn else IN_FLIGHT)
+        self._expire(math.inf)
         return self._steps
 
     def _piece(self, connection: _Connection, piece: Piece) -> None:
@@ -148,9 +115,12 @@ class Tracker:
         elif piece.type == frames.GOAWAY and side == RESPONSE and piece.length >= 8:
             self._refuse(connection, piece)
         if not entry:
+            if side == REQUEST and (piece.conn, piece.stream) in self._draining:
+                self._drain(piece)
             return
         call = entry.call
-        if piece.fault:
+        # Once a fault has made the legs differ, the credit of other calls is passed on in its name too.
+        if piece.fault and piece.type != frames.WINDOW_UPDATE:
             call.faults[piece.fault] = piece.t
         if piece.type == frames.DATA and side in entry.splitters:
             for message in entry.splitters[side].feed(piece.t, piece.data, piece.omitted):
@@ -158,18 +128,21 @@ class Tracker:
         elif piece.type == frames.HEADERS and piece.headers and side == RESPONSE:
             self._respond(entry, piece.t, piece.headers, piece.ends_stream)
         elif piece.type == frames.RST_STREAM:
-            self._reset(connection, call, piece, by_client=side == REQUEST)
+            call.abandoned = side == REQUEST
+            self._end(connection, call, piece.t, *outcome_of_reset(call, piece))
         if piece.ends_stream:
             self._flush(entry, side, in_order=True)
             if side == REQUEST:
                 call.half_closed = piece.t
             else:
-                self._end(connection, call, piece.t, *_outcome(call))
+                self._end(connection, call, piece.t, *outcome_of_response(call))
 
     def _start(self, connection: _Connection, call: Call) -> _Open:
         call.connection_faults = connection.faults
         call.faults = dict.fromkeys(connection.early_faults.pop(call.client_stream, ()), call.started)
-        connection.newest = max(connection.newest, call.client_stream)
+        connection.newest = call.client_stream or connection.newest
+        if reused := self._draining.pop((call.conn, call.stream), None):
+            self._release(reused)
         entry = connection.open[call.stream] = _Open(call, {REQUEST: self._splitter(call.request_headers)})
         self._steps.append((STARTED, call, None))
         return entry
@@ -189,15 +162,6 @@ class Tracker:
         if last and (not headers.status or headers.get("grpc-status")):
             call.trailers = headers
 
-    def _reset(self, connection: _Connection, call: Call, piece: Piece, *, by_client: bool) -> None:
-        code = frames.error_name(int.from_bytes(piece.data[:4], "big"))
-        status = _RESET_STATUSES.get(code, "INTERNAL")
-        if by_client:
-            timeout = grpc.parse_timeout(call.request_headers.get("grpc-timeout"))
-            late = timeout is not None and piece.t - call.started >= timeout * _NEARLY
-            status, call.abandoned = "DEADLINE_EXCEEDED" if late else "CANCELLED", True
-        self._end(connection, call, piece.t, status, f"RST_STREAM {code}{' by the client' * by_client}")
-
     def _refuse(self, connection: _Connection, goaway: Piece) -> None:
         last = int.from_bytes(goaway.data[:4], "big") & frames.MAX_31
         for entry in [entry for stream, entry in connection.open.items() if stream > last]:
@@ -211,11 +175,35 @@ class Tracker:
         self, connection: _Connection, call: Call, t: float | None, status: str, error: str | None
     ) -> None:
         entry = connection.open.pop(call.stream)
-        self._flush(entry, REQUEST, in_order=False)
         self._flush(entry, RESPONSE, in_order=False)
         call.ended, call.status, call.error = t, status, error
         call.connection_faults = dict(connection.faults)
-        self._steps.append((ENDED, call, None))
+        if t is None or call.half_closed is not None or call.abandoned:
+            self._release(entry)
+        else:
+            entry.drains_until = t + _DRAIN_SECONDS
+            self._draining[call.conn, call.stream] = entry
+
+    def _drain(self, piece: Piece) -> None:
+        key = piece.conn, piece.stream
+        entry = self._draining.pop(key)
+        if piece.type == frames.DATA:
+            for message in entry.splitters[REQUEST].feed(piece.t, piece.data, piece.omitted):
+                self._steps.append((REQUEST, entry.call, message))
+        if piece.ends_stream:
+            entry.call.half_closed = piece.t
+            self._release(entry)
+        else:
+            entry.drains_until = piece.t + _DRAIN_SECONDS
+            self._draining[key] = entry
+
+    def _expire(self, t: float) -> None:
+        while self._draining and next(iter(self._draining.values())).drains_until <= t:
+            self._release(self._draining.popitem(last=False)[1])
+
+    def _release(self, entry: _Open) -> None:
+        self._flush(entry, REQUEST, in_order=entry.call.half_closed is not None)
+        self._steps.append((ENDED, entry.call, None))
 
     def _end_all(
         self, connection: _Connection, t: float | None, status: str, error: str | None = None
@@ -243,12 +231,16 @@ class Tracker:
                 self._disconnect(self._connections.pop(event.conn), event.t)
 
     def _fired(self, connection: _Connection, event: events.Fired) -> None:
-        if not event.stream:
+        stream, newest = event.stream, connection.newest
+        if connection.protocol == "http" and stream > newest + 1:
+            # The count of calls started over at a checkpoint that found the connection idle.
+            stream = newest if newest in connection.open else newest + 1
+        if not stream:
             connection.faults[event.fault] = event.t
-        elif event.stream > connection.newest:
-            connection.early_faults.setdefault(event.stream, {})[event.fault] = event.t
-        elif (entry := connection.open.get(event.stream)) and entry.call.client_stream == event.stream:
+        elif (entry := connection.open.get(stream)) and entry.call.client_stream == stream:
             entry.call.faults[event.fault] = event.t
+        elif stream > newest:
+            connection.early_faults.setdefault(stream, {})[event.fault] = event.t
 
     def _shut(self, connection: _Connection, shut: events.Shut) -> None:
         """A client may still be answered after its own FIN."""
@@ -267,6 +259,7 @@ class Tracker:
             self._end_all(connection, t, "UNAVAILABLE", CONNECTION_LOST)
 
     def _tear(self) -> None:
+        self._expire(math.inf)
         for connection in self._connections.values():
             connection.torn = True
             for entry in connection.open.values():
@@ -311,16 +304,3 @@ class Tracker:
             splitter = connection.open[stream].splitters.get(side) if stream in connection.open else None
             if splitter and not isinstance(splitter, EventSplitter):
                 splitter.resume(event.t, left, prefix)
-
-
-def _outcome(call: Call) -> tuple[str, str | None]:
-    """Of a call whose response has ended."""
-    http = call.response_headers.status if call.response_headers else 0
-    code = call.trailers.get("grpc-status") if call.trailers else ""
-    if call.trailers and code:
-        known = code.isdecimal() and len(code) < 3 and int(code) < len(grpc.STATUS_NAMES)
-        message = unquote(call.trailers.get("grpc-message"), errors="replace")
-        return grpc.STATUS_NAMES[int(code)] if known else "UNKNOWN", message or None
-    if call.request_headers.is_grpc and http in (0, 200):
-        return "UNKNOWN", "the response ended without a status"
-    return str(http) if http else UNRECORDED, None

@@ -25,8 +25,9 @@ class Windows:
         self.streams = {stream: left - self.initial for stream, left in position.windows.items() if stream}
 
     def change(self, piece: Piece, of_connection: int, of_stream: int) -> None:
-        if self.connection is not None:
-            piece.connection_window = self.connection = self.connection + of_connection
+        if self.connection is None:
+            return
+        piece.connection_window = self.connection = self.connection + of_connection
         if piece.stream in self.streams:
             self.streams[piece.stream] += of_stream
             piece.window = self.initial + self.streams[piece.stream]

@@ -76,7 +76,7 @@ def format_summary(summary: dict[str, Any]) -> Iterator[str]:
         "Missing from the recording": [problem["message"] for problem in summary["problems"]],
     }
     yield printable(f"Recording {summary['path']}")
-    counts = f"{summary['requests']} requests on {summary['connections']} connections"
+    counts = f"{_many(summary['requests'], 'request')} on {_many(summary['connections'], 'connection')}"
     yield f"  {_date(summary['started'])}, until {summary['end']:.3f} s: {counts}"
     if meta := _pairs(summary["meta"]):
         yield printable(f"  {meta}")
@@ -100,6 +100,10 @@ def _time(seconds: float | None) -> str:
     return f"{seconds * 1e3:.3g}ms" if seconds >= 0.0009995 else f"{seconds * 1e6:.0f}us"
 
 
+def _many(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def _tensor(tensor: Tensor) -> str:
     return f"{tensor.name}:{tensor.datatype}[{','.join(map(str, tensor.shape))}]"
 
@@ -120,7 +124,7 @@ def _counts(counts: dict[str, int]) -> str:
 
 
 def _fault(fault: dict[str, Any]) -> list[str]:
-    fired = f"fired {fault['fired']} times" if fault["fired"] else "never fired"
+    fired = f"fired {_many(fault['fired'], 'time')}" if fault["fired"] else "never fired"
     return ["; ".join(fault["specs"]) or fault["name"], fired, _counts(fault["actions"])]
 
 
@@ -151,7 +155,7 @@ def _requests(listed: dict[str, Any]) -> list[str]:
             f"conn {each['conn']} stream {each['stream']}",
             each["model"] or "?",
             f"id {each['id']}" if each["id"] else "",
-            f"{each['responses']} responses",
+            _many(each["responses"], "response"),
             " ".join(f"[{fault}]" for fault in each["faults"]),
         ]
         for each in shown

@@ -161,9 +161,9 @@ class RequestBook:
             if not same_id:
                 del pending.by_id[request.id]
         request.status, request.error = status, request.error or error
-        request.latency = None if t is None or request in pending.untimed else t - request.t
+        request.latency = None if t is None or request in pending.untimed else max(0.0, t - request.t)
         pending.untimed.discard(request)
-        request.faults = call.faults_since(request.t)
+        request.faults = call.faults_since(request.t if t is None else min(t, request.t))
         request.partial |= status == UNRECORDED
         self._open.remove(request)
         self._finished.append(request)

@@ -38,6 +38,8 @@ class _Connection:
         self.client_streams: Fading[int, int] = Fading()
         self.calls: list[OpenCall] = []
         """As of the last checkpoint."""
+        self._unsent: dict[int, None] = {}
+        """HTTP/1.1 calls that have neither reached the server nor been answered."""
         self._windows = {(peer, way): Windows() for peer in (CLIENT, SERVER) for way in (RECEIVED, SENT)}
         self._bodiless: tuple[set[int], set[int]] = (set(), set())
 
@@ -48,6 +50,16 @@ class _Connection:
         else:
             own, other = self._windows[peer, way], self._windows[peer, 1 - way]
             self.decoders[peer, way] = Http2Decoder(peer, way, position, own, other)
+
+    def pair_heads(self, head: Piece) -> None:
+        """On HTTP/1.1 the server's count of calls falls behind with each that the proxy answers itself."""
+        if head.peer == CLIENT and head.way == RECEIVED:
+            self._unsent[head.stream] = None
+        elif head.peer == CLIENT:
+            self._unsent.pop(head.stream, None)
+        elif head.way == SENT and self._unsent:
+            stream = self.client_streams[head.stream] = next(iter(self._unsent))
+            del self._unsent[stream]
 
     def _last_head(self, peer: int, way: int, position: Position) -> int:
         numbers = [number for call in self.calls if (number := (call.stream, call.server_stream)[peer])]
@@ -147,6 +159,8 @@ class _Traffic:
 def _on_client_leg(connection: _Connection, found: list[Piece]) -> list[Piece]:
     streams = connection.client_streams
     for piece in found:
+        if piece.headers and connection.protocol == "http":
+            connection.pair_heads(piece)
         if piece.peer == SERVER and piece.stream in streams:
             piece.client_stream = streams[piece.stream]
             if piece.type == RST_STREAM or (piece.ends_stream and piece.way == RECEIVED):

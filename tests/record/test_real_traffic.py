@@ -1,0 +1,178 @@
+"""Recordings that the proxy makes of real clients and a real Triton."""
+
+import http.client
+import json
+import queue
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tritonclient.grpc as triton_grpc
+from tritonclient.grpc import service_pb2
+from tritonclient.utils import InferenceServerException
+
+from triton_chaos import ChaosProxy
+from triton_chaos.record import Filter, Recording, Tensor, layout, writer
+from triton_chaos.record.calls import calls
+from triton_chaos.record.events import Positioned
+from triton_chaos.record.scan import Scan
+from triton_chaos.wire.peers import CLIENT, SERVER
+
+SAMPLE = Path(__file__).parents[1] / "fixtures/recordings/version-1"
+
+
+def pattern(size):
+    return (np.arange(size) % 251 + 1).astype(np.uint8)
+
+
+def inputs(size):
+    return [triton_grpc.InferInput("INPUT", [size], "UINT8").set_data_from_numpy(pattern(size))]
+
+
+def proxy_for(triton, tmp_path, **options):
+    upstreams = {"upstream": triton.grpc_address, "http_upstream": triton.http_address}
+    return ChaosProxy(**upstreams, record=tmp_path / "r", seed=1, watch=None, **options)
+
+
+def unary(proxy, size, count, **options):
+    seen = {}
+    with triton_grpc.InferenceServerClient(proxy.grpc_address) as client:
+        for number in range(count):
+            name = f"u{number}"
+            try:
+                client.infer("echo", inputs(size), request_id=name, headers={"x-name": name}, **options)
+                seen[name] = ("OK", 1)
+            except InferenceServerException as error:
+                seen[name] = (error.status().removeprefix("StatusCode."), 0)
+    return seen
+
+
+def streaming(proxy, size, count):
+    got, seen = queue.Queue(), {}
+    for number in range(count):
+        with triton_grpc.InferenceServerClient(proxy.grpc_address) as client:
+            client.start_stream(lambda result, error: got.put(error))
+            parameters = {"count": 3, "size": size, "final": "last"}
+            client.async_stream_infer("streamer", inputs(4), request_id=f"s{number}", parameters=parameters)
+            outcome = ("OK", 3)
+            for index in range(3):
+                if error := got.get(timeout=60):
+                    outcome = (error.status().removeprefix("StatusCode."), index)
+                    break
+            seen[f"s{number}"] = outcome
+    return seen
+
+
+def over_http(proxy, size, count):
+    seen = {}
+    with closing(http.client.HTTPConnection(proxy.http_address, timeout=60)) as client:
+        for number in range(count):
+            tensor = {
+                "name": "INPUT",
+                "datatype": "UINT8",
+                "shape": [size],
+                "parameters": {"binary_data_size": size},
+            }
+            head = json.dumps(
+                {"id": f"h{number}", "inputs": [tensor], "parameters": {"binary_data_output": True}}
+            )
+            headers = {"Inference-Header-Content-Length": len(head)}
+            client.request("POST", "/v2/models/echo/infer", head.encode() + pattern(size).tobytes(), headers)
+            response = client.getresponse()
+            response.read()
+            seen[f"h{number}"] = (str(response.status), int(response.status == 200))
+    return seen
+
+
+def mixed(proxy, size, count):
+    with ThreadPoolExecutor() as pool:
+        jobs = [pool.submit(work, proxy, size, count) for work in (unary, streaming, over_http)]
+        return {name: outcome for job in jobs for name, outcome in job.result().items()}
+
+
+FAULTS = [
+    [],
+    ["abort:every=3,model=echo", "delay:time=5ms,every=2"],
+    ["flow_pressure:window=16KiB", "delay:time=3ms,at=first"],
+    ["latency:time=2ms,to=both", "slice:size=30000"],
+]
+
+
+@pytest.mark.parametrize("faults", FAULTS, ids=" ".join)
+@pytest.mark.parametrize("payload", [None, 100])
+def test_the_requests_are_what_the_clients_saw_and_each_segment_decodes_alone(
+    triton, tmp_path, monkeypatch, faults, payload
+):
+    monkeypatch.setattr(writer, "WAKE_SECONDS", 0.001)
+    options = {"faults": faults, "record_payload": payload, "segment_size": 3000, "segments": 10_000}
+    with proxy_for(triton, tmp_path, **options) as proxy:
+        seen = mixed(proxy, 600_000, 5)
+    whole = Recording(tmp_path / "r")
+    assert whole.problems() == []
+    assert {row.id: (row.status, row.responses) for row in whole.requests()} == seen
+
+    def essence(frame):
+        # A checkpoint's windows include credit that a fault still holds back.
+        windows = not faults and (frame.type == "DATA" or not frame.stream)
+        details = frame.details if windows else frame.details.get("headers")
+        stream = frame.stream if frame.conn not in http_connections else None
+        return frame.t, frame.conn, frame.peer, frame.dir, frame.type, stream, frame.length, str(details)
+
+    http_connections = {row.conn for row in whole.requests(Filter(types="http"))}
+    segments, expected = layout.segments_in(whole.path), Counter(map(essence, whole.frames()))
+    alone = Counter(essence(frame) for segment in segments for frame in Recording(segment).frames())
+    assert len(segments) > 3
+    assert list(alone - expected) == []
+    # Bytes that a TCP fault holds across a roll-over come before their stream's position.
+    if not any(fault.startswith("latency") for fault in faults):
+        assert list(expected - alone) == []
+
+
+def test_a_segment_that_starts_inside_a_message_still_tells_how_its_request_ended(triton, tmp_path):
+    options = {"faults": ["slow_reader:rate=2MiB/s"], "segment_size": 1, "segments": 10_000}
+    with proxy_for(triton, tmp_path, **options) as proxy:
+        assert streaming(proxy, 400_000, 1) == {"s0": ("OK", 3)}
+    segments = layout.segments_in(tmp_path / "r")
+    while not any(isinstance(each, Positioned) and each.position.messages for each in Scan(segments[0])):
+        segments.pop(0).unlink()
+    (row,) = Recording(tmp_path / "r").requests()
+    assert (row.model, row.id, row.status, row.responses, row.partial) == ("streamer", "s0", "OK", 3, True)
+
+
+@pytest.mark.parametrize("payload", [None, 0, 1000])
+def test_both_legs_give_the_tensor_back_up_to_the_payload_limit(triton, tmp_path, payload):
+    size = 3_000_000
+    with proxy_for(triton, tmp_path, record_payload=payload) as proxy:
+        unary(proxy, size, 1)
+    kept = size if payload is None else payload
+    tensor = pattern(size)[:kept].tobytes() + bytes(size - kept)
+    for peer in (CLIENT, SERVER):
+        (call,) = calls(Scan(tmp_path / "r"), peer)
+        assert service_pb2.ModelInferRequest.FromString(call.requests[0].data).raw_input_contents == [tensor]
+        assert service_pb2.ModelInferResponse.FromString(call.responses[0].data).raw_output_contents == [
+            tensor
+        ]
+    assert layout.segment_path(tmp_path / "r", 1).stat().st_size < 2 * kept + 20_000
+
+
+def test_the_sample_of_version_1_still_reads():
+    """It was made with Triton 2.51, tritonclient and http.client, keeping 64 bytes of each message's tensors."""
+    recording = Recording(SAMPLE)
+    assert (recording.meta["triton"], recording.meta["seed"], recording.problems()) == ("2.51", 1, [])
+    rows = list(recording.requests())
+    assert [(row.method, row.model, row.id, row.status, row.responses, row.faults) for row in rows] == [
+        ("ModelInfer", "echo", "a", "OK", 1, []),
+        ("ModelInfer", "absent", "", "RESOURCE_EXHAUSTED", 0, ["abort"]),
+        ("ModelStreamInfer", "streamer", "s0", "OK", 3, []),
+        ("ModelStreamInfer", "streamer", "s1", "CANCELLED", 2, ["cancel"]),
+        ("infer", "echo", "h", "200", 1, []),
+        ("generate_stream", "tokens", "", "200", 2, []),
+    ]
+    assert rows[0].outputs == [Tensor("OUTPUT", "UINT8", (1000,))]
+    headers = next(recording.frames(Filter(models="echo"))).details["headers"]
+    assert ("authorization", "***") in headers
+    reset = next(recording.frames(Filter(types="RST_STREAM", faults="cancel")))
+    assert (reset.peer, reset.dir, reset.stream, reset.details) == ("server", "sent", 9, {"error": "CANCEL"})
