@@ -2,7 +2,7 @@
 
 - The clients are well behaved: they set no deadline, never cancel, half-close and read everything.
   After an error they go on. So whatever cancellation a server sees is not theirs, until the process ends.
-- stdin brings a pickled `Plan`. One more byte asks to finish the open calls; its end means "leave now".
+- stdin brings a pickled `Plan`, and then `WIND_DOWN` or `FINISH`. Its end means "leave now".
 - stdout carries the counts, as a line of JSON at the start, ten times a second, and at the end.
 - It imports only what the jobs need, in order to start quickly.
 """
@@ -24,6 +24,10 @@ from triton_chaos.clients import grpc_channel, http_session, http_url, stream_me
 
 ID_PLACEHOLDER = "#request-id#####"
 DRAIN_SECONDS = 2.0
+WIND_DOWN = b"w"
+"""Begin no more calls."""
+FINISH = b"f"
+"""The same, and leave after DRAIN_SECONDS even if calls are open."""
 _RECONNECT_SECONDS = 0.02
 _SAMPLE_LENGTH = 300
 
@@ -204,7 +208,8 @@ async def _run(plan: Plan) -> None:
         ending.set()
         loop.call_later(DRAIN_SECONDS, leave)
 
-    loop.add_reader(0, lambda: finish() if os.read(0, 1) else leave())
+    orders = {WIND_DOWN: ending.set, FINISH: finish}
+    loop.add_reader(0, lambda: orders.get(os.read(0, 1), leave)())
     loop.call_later(plan.duration, finish)
     slots = [
         (job, tally) for job, tally in zip(plan.jobs, counts, strict=True) for _ in range(job.connections)

@@ -16,7 +16,7 @@ from triton_chaos.address import Address
 from triton_chaos.errors import InputError, RunError
 from triton_chaos.lab.process import describe_exit
 from triton_chaos.lab.workload import Workload
-from triton_chaos.lab.workload_client import DRAIN_SECONDS, Counts, Plan
+from triton_chaos.lab.workload_client import DRAIN_SECONDS, FINISH, WIND_DOWN, Counts, Plan
 from triton_chaos.lab.workload_requests import make_job
 from triton_chaos.text import printable
 
@@ -81,9 +81,14 @@ class WorkloadRun:
         """Waits for the run to end by itself."""
         return self._end_within(self._plan.duration + DRAIN_SECONDS + _PATIENCE)
 
+    def wind_down(self) -> bool:
+        """Begins no more calls, and returns at once. The open ones may go on until `duration` is over."""
+        self._send(WIND_DOWN)
+        return True
+
     def finish(self) -> list[Counts]:
         """Begins no more calls, and waits for the open ones."""
-        self._send(b"\n")
+        self._send(FINISH)
         return self._end_within(DRAIN_SECONDS + _PATIENCE)
 
     def stop(self) -> list[Counts]:

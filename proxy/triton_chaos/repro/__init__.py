@@ -1,0 +1,1 @@
+"""Known failures of Triton as data, and the trials that reproduce them."""
