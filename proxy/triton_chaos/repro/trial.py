@@ -17,7 +17,7 @@ from typing import Literal, Protocol
 from triton_chaos.errors import ServerFailure
 from triton_chaos.findings import Finding
 from triton_chaos.inject.armed import FaultStatus
-from triton_chaos.inject.spec import FaultSpec
+from triton_chaos.inject.scenario import write_scenario
 from triton_chaos.lab.server import TritonServer
 from triton_chaos.lab.workload_client import Counts
 from triton_chaos.proxy import ChaosProxy
@@ -29,8 +29,11 @@ Verdict = Literal["crash", "hang", "other", "survived", "unknown"]
 
 CRASHES = frozenset({"crash", "upstream_lost"})
 HANGS = frozenset({"stuck_model", "stuck_endpoint", "stuck_stream", "runaway_request"})
+DECISIVE = CRASHES | HANGS | {"memory_growth"}
 
 _POLL_SECONDS = 0.01
+_CLEAN_SECONDS = 0.2
+"""Traffic without faults at the end, which shows a wedged model even if every call so far was cancelled."""
 _LAST_LOOK_SECONDS = 120.0
 """The clients outlast the trial by this much, so that they never drop calls of their own accord."""
 _SEGMENT_SIZE, _SEGMENTS = 8 * MIB, 2
@@ -51,7 +54,10 @@ class Clients(Protocol):
         """Returns when the traffic begins."""
 
     def wind_down(self) -> bool:
-        """Begins no more calls and drops none, without waiting. False if the clients cannot do that."""
+        """Called once the faults are gone: let the calls end, and drop none. Does not wait.
+
+        True makes the trial wait until the clients end, or for as long as it takes to report a hang.
+        """
 
     def stop(self) -> object:
         """Ends the clients now."""
@@ -98,7 +104,7 @@ class Trial:
     faults: Sequence[str] = ()
     duration: float
     watch: Watch = field(default_factory=lambda: Watch(stall_after=3.0))
-    decisive: Collection[str] = CRASHES | HANGS | {"memory_growth"}
+    decisive: Collection[str] = DECISIVE
     """The kinds of finding that end the trial early."""
     record_payload: int | None = 256
 
@@ -119,6 +125,7 @@ class Trial:
         return ChaosProxy(
             self.server,
             http_upstream=self.http_address,
+            faults=self.faults,
             seed=seed,
             record=folder,
             record_payload=self.record_payload,
@@ -129,9 +136,7 @@ class Trial:
 
     def _drive(self, proxy: ChaosProxy, folder: Path, seed: int) -> tuple[Outcome, bool]:
         """The outcome, and whether the server is fit for another trial."""
-        from triton_chaos.inject.scenario import write_scenario
-
-        write_scenario(folder / "scenario.yaml", [FaultSpec.parse(spec) for spec in self.faults], seed)
+        write_scenario(folder / "scenario.yaml", self.faults, seed)
         backstop = self.duration + 2 * self.watch.stall_after + _LAST_LOOK_SECONDS
         clients = self.load(
             grpc_address=proxy.grpc_address, http_address=proxy.http_address, duration=backstop
@@ -144,14 +149,15 @@ class Trial:
             return decided() or not clients.running
 
         try:
-            with contextlib.ExitStack() as faults:
-                ids = [faults.enter_context(proxy.fault(spec)) for spec in self.faults]
-                clients.start()
-                began = proxy.summary()["seconds"]
-                _wait(over, self.duration)
-                ended = proxy.summary()["seconds"]
-                winding_down = clients.wind_down()
-            if winding_down:  # A hang that began at the last moment needs this long to be reported.
+            clients.start()
+            began = proxy.summary()["seconds"]
+            _wait(over, self.duration)
+            summary = proxy.summary()
+            ended, ids = summary["seconds"], [fault["id"] for fault in summary["faults"]]
+            for fault_id in ids:
+                proxy.remove(fault_id)
+            _wait(over, _CLEAN_SECONDS)
+            if clients.wind_down():  # A hang that began at the last moment needs this long to be reported.
                 _wait(over, self.watch.stall_after + 1)
             if not decided():
                 with contextlib.suppress(ServerFailure):
