@@ -1,0 +1,1 @@
+"""Searches for the faults that bring a server down, and shrinks what it finds."""

@@ -1,0 +1,130 @@
+"""Requests made from a model's configuration, with the user's sample inputs where there are any."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, RootModel, ValidationError
+from tritonclient.grpc import model_config_pb2
+
+from triton_chaos.errors import InputError, unknown
+from triton_chaos.lab.workload import Input, Kind, Parameter, Workload
+
+ModelConfig = Any
+"""Triton's `inference.ModelConfig` message, which has no type stubs."""
+
+_DECOUPLED_KINDS: tuple[Kind, ...] = ("grpc_stream", "generate_stream")
+_PLAIN_KINDS: tuple[Kind, ...] = ("grpc_unary", "grpc_stream", "http_infer", "generate")
+_LARGE_SIDE = 16
+_LARGE_BATCH = 4
+_LONGEST_JSON = 10_000
+"""Elements. Nobody sends an image to the generate endpoints."""
+_WHOLE_SEQUENCE: dict[str, Parameter] = {"sequence_id": 1, "sequence_start": True, "sequence_end": True}
+
+
+class Sample(BaseModel):
+    """One request. An input is a value, nested lists, or `{shape: [...], data: [...]}`."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    inputs: dict[str, Any] = {}
+    parameters: dict[str, Parameter] = {}
+
+
+class Samples(RootModel[dict[str, Sample | list[Sample]]]):
+    """The file of samples: one or several for each model."""
+
+    def of(self, model: str) -> list[Sample]:
+        given = self.root.get(model, [])
+        return given if isinstance(given, list) else [given]
+
+
+def workloads_for(config: ModelConfig, samples: Sequence[Sample] = ()) -> list[Workload]:
+    """Each request on each endpoint that serves such a model.
+
+    Without samples there are two requests: the least that the configuration allows, and one with a batch,
+    longer variable dimensions and the optional inputs.
+    """
+    if samples:
+        requests = [(_sampled(config, sample), sample.parameters) for sample in samples]
+    else:
+        requests = [(_least(config), {}), (_large(config), {})]
+    control = _sequence_parameters(config)
+    workloads: list[Workload] = []
+    for kind in _DECOUPLED_KINDS if config.model_transaction_policy.decoupled else _PLAIN_KINDS:
+        for inputs, parameters in requests:
+            if kind.startswith("generate") and sum(each.elements for each in inputs) > _LONGEST_JSON:
+                continue
+            workload = Workload(kind=kind, model=config.name, inputs=inputs, parameters=control | parameters)
+            if workload not in workloads:
+                workloads.append(workload)
+    return workloads
+
+
+def _sequence_parameters(config: ModelConfig) -> dict[str, Parameter]:
+    if not config.HasField("sequence_batching"):
+        return {}
+    controls = [each for tensor in config.sequence_batching.control_input for each in tensor.control]
+    textual = any(each.data_type == model_config_pb2.TYPE_STRING for each in controls)
+    return _WHOLE_SEQUENCE | ({"sequence_id": "1"} if textual else {})
+
+
+def _least(config: ModelConfig) -> list[Input]:
+    return [_drawn(config, tensor, side=1, batch=1) for tensor in config.input if not tensor.optional]
+
+
+def _large(config: ModelConfig) -> list[Input]:
+    batch = min(config.max_batch_size, _LARGE_BATCH)
+    return [_drawn(config, tensor, side=_LARGE_SIDE, batch=batch) for tensor in config.input]
+
+
+def _datatype(tensor: Any) -> Any:
+    return model_config_pb2.DataType.Name(tensor.data_type).removeprefix("TYPE_").replace("STRING", "BYTES")
+
+
+def _drawn(config: ModelConfig, tensor: Any, *, side: int, batch: int) -> Input:
+    shape = [side if size < 0 else size for size in tensor.dims]
+    if config.max_batch_size and not tensor.is_shape_tensor:
+        shape.insert(0, batch)
+    return Input(name=tensor.name, datatype=_datatype(tensor), shape=shape)
+
+
+def _sampled(config: ModelConfig, sample: Sample) -> list[Input]:
+    """Required inputs that the sample leaves out are drawn."""
+    tensors = {tensor.name: tensor for tensor in config.input}
+    inputs = []
+    for name, value in sample.inputs.items():
+        if name not in tensors:
+            raise unknown(f"input of {config.name}", name, tensors)
+        try:
+            inputs.append(_given(config, tensors[name], value))
+        except ValueError as error:
+            why = error.errors()[0]["msg"] if isinstance(error, ValidationError) else str(error)
+            why = why.removeprefix("Value error, ")
+            raise InputError(f"the sample for {name} of {config.name}: {why}") from None
+    batch = inputs[0].shape[0] if inputs and inputs[0].shape else 1
+    missing = [each for each in config.input if not each.optional and each.name not in sample.inputs]
+    return inputs + [_drawn(config, tensor, side=1, batch=batch) for tensor in missing]
+
+
+def _given(config: ModelConfig, tensor: Any, value: Any) -> Input:
+    if isinstance(value, dict):
+        return Input.model_validate({"name": tensor.name, "datatype": _datatype(tensor), **value})
+    array = np.array(value, object)
+    if any(isinstance(item, list) for item in array.flat):
+        raise ValueError("its lists differ in length")
+    shape = next(_fitting_shapes(config, tensor, array.shape), None)
+    if shape is None:
+        raise ValueError(f"the shape {list(array.shape)} does not fit the dimensions {list(tensor.dims)}")
+    return Input(name=tensor.name, datatype=_datatype(tensor), shape=shape, data=list(array.flat))
+
+
+def _fitting_shapes(config: ModelConfig, tensor: Any, given: tuple[int, ...]) -> Iterator[list[int]]:
+    """The value's own shape with ones in front; and for a single value, the tensor filled with it."""
+    dims = [-1] * bool(config.max_batch_size) + list(tensor.dims)
+    shape = [1] * (len(dims) - len(given)) + list(given)
+    if len(shape) == len(dims) and all(size in (-1, own) for size, own in zip(dims, shape, strict=True)):
+        yield shape
+    if math.prod(given) == 1:
+        yield [abs(size) for size in dims]

@@ -1,0 +1,39 @@
+"""The clients of a trial as data: described workloads, a recording, or the user's own command."""
+
+import sys
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from triton_chaos.hunt.command_run import CommandRun, split_command
+from triton_chaos.lab.workload import Workload
+from triton_chaos.lab.workload_run import WorkloadRun
+from triton_chaos.repro.trial import Clients
+
+
+class Traffic(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    workloads: list[Workload] = []
+    recording: Path | None = None
+    client: str | None = None
+    """A command, in which `{address}`, `{host}` and `{port}` stand for the proxy."""
+    copies: int = Field(1, ge=1, le=256)
+    """How many of the recording or the command run side by side."""
+
+    def clients(self, *, grpc_address: str, http_address: str, duration: float) -> Clients:
+        """A trial's `Load`."""
+        if self.client is not None:
+            return CommandRun(split_command(self.client), self.copies, grpc_address, duration)
+        if self.recording is not None:
+            replay = [sys.executable, "-m", "triton_chaos", "replay", str(self.recording)]
+            return CommandRun([*replay, "--upstream", grpc_address], self.copies, grpc_address, duration)
+        return WorkloadRun(
+            self.workloads, grpc_address=grpc_address, http_address=http_address, duration=duration
+        )
+
+    @model_validator(mode="after")
+    def _check_one_kind(self) -> "Traffic":
+        if [bool(self.workloads), self.recording is not None, self.client is not None].count(True) != 1:
+            raise ValueError("give one of workloads, recording and client")
+        return self
