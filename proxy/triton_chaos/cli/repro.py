@@ -1,0 +1,180 @@
+"""`repro`: runs a case on real servers, beside a control."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import logging
+import secrets
+import signal
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from triton_chaos.cli.options import TIME, fault_file_option
+from triton_chaos.cli.server_options import ServerOptions, server_options
+from triton_chaos.errors import InputError, RunError
+from triton_chaos.runs import RUNS, new_run_folder
+from triton_chaos.text import printable
+
+if TYPE_CHECKING:
+    from triton_chaos.lab.server import TritonServer
+    from triton_chaos.repro.case import Case
+    from triton_chaos.repro.result import Result
+    from triton_chaos.repro.series import Series
+
+log = logging.getLogger(__name__)
+_INTERRUPTED = 130
+_LISTED = {"name", "summary", "reports", "imitation", "triton", "affected", "unaffected", "faults"}
+
+
+@click.command()
+@click.argument("name", metavar="[CASE]", required=False)
+@click.option("--triton", multiple=True, metavar="V[,V...]", help="The releases.  [default: the case's]")
+@click.option("--trials", type=click.IntRange(1), default=3, show_default=True, help="For each release.")
+@click.option("--controls", type=click.IntRange(0), help="Runs without the faults.  [default: --trials]")
+@click.option("--limit", type=TIME, help="The longest that one trial lasts.  [default: the case's]")
+@click.option("--fault", multiple=True, metavar="SPEC", help="Instead of the case's faults. May be repeated.")
+@fault_file_option
+@click.option(
+    "--expect",
+    type=click.Choice(["failure", "survival"], case_sensitive=False),
+    help="What exits 0.  [default: what the case says of the release]",
+)
+@click.option("--seed", type=int, help="Of the first trial; each next one adds 1.  [default: random]")
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default=RUNS,
+    show_default=True,
+    metavar="DIR",
+    help="Make the run's folder in here.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+@server_options
+def command(
+    name: str | None,
+    triton: tuple[str, ...],
+    trials: int,
+    controls: int | None,
+    limit: float | None,
+    fault: tuple[str, ...],
+    fault_files: tuple[Path, ...],
+    expect: str | None,
+    seed: int | None,
+    out: Path,
+    as_json: bool,
+    server_options: ServerOptions,
+) -> int:
+    """Runs CASE through the proxy on real servers, and again without its faults as a control.
+
+    CASE is a bundled case or a case file. Without it, the bundled cases are listed.
+
+    \b
+      triton-chaos-proxy repro response-not-ready --triton 2.46,2.50 --trials 10
+
+    Exits 0 if each release did what the case says of it, 1 if not, and 3 if it could not tell.
+    """
+    from triton_chaos.repro.case import find_case
+    from triton_chaos.repro.result import Result, exit_status
+    from triton_chaos.repro.series import Series, folder_name
+    from triton_chaos.repro.tables import result_lines
+
+    if name is None:
+        if triton or server_options or fault:
+            raise InputError("name the case to run; `repro` alone lists them")
+        _list_cases(as_json)
+        return 0
+    case = _changed(find_case(name), limit, fault)
+    plan = [
+        (Result(case, release, expect == "failure" if expect else case.fails_on(release)), server)
+        for release, server in _servers(case, triton, server_options).items()
+    ]
+    folder = new_run_folder(folder_name(case.name), out)
+    seed = secrets.randbelow(2**31) if seed is None else seed
+    log.info("running %s into %s, from seed %d", printable(case.name), printable(str(folder)), seed)
+    finished = _run(Series(folder, seed), plan, trials, trials if controls is None else controls)
+    results = [result for result, _ in plan]
+    document = {"folder": str(folder), "seed": seed, "interrupted": not finished}
+    text = json.dumps(document | {"results": [result.to_json() for result in results]}, indent=2)
+    try:
+        (folder / "results.json").write_text(text + "\n")
+    finally:
+        _print(text.splitlines() if as_json else [*result_lines(case, results), f"Results: {folder}"])
+    return exit_status(results) if finished else _INTERRUPTED
+
+
+def _list_cases(as_json: bool) -> None:
+    from triton_chaos.repro.case import bundled_cases, load_case
+    from triton_chaos.repro.tables import case_lines
+
+    cases = {path: load_case(path) for path in bundled_cases().values()}
+    if as_json:
+        listed = [case.model_dump(include=_LISTED) | {"path": str(path)} for path, case in cases.items()]
+        click.echo(json.dumps({"cases": listed}, indent=2))
+    else:
+        _print(case_lines(list(cases.values())))
+
+
+def _changed(case: Case, limit: float | None, faults: tuple[str, ...]) -> Case:
+    from triton_chaos.inject.spec import FaultSpec
+    from triton_chaos.repro.case import LONGEST_LIMIT
+
+    changes: dict[str, Any] = {}
+    if limit is not None:
+        if not 0 < limit <= LONGEST_LIMIT:
+            raise InputError("--limit must be above zero, and at most a week")
+        changes["limit"] = limit
+    if faults:
+        changes["faults"] = [str(FaultSpec.parse(spec)) for spec in faults]
+    return case.model_copy(update=changes)
+
+
+def _servers(case: Case, triton: tuple[str, ...], options: ServerOptions) -> dict[str | None, TritonServer]:
+    """Not yet started, but checked: a mistyped release is refused before the first trial."""
+    from triton_chaos.repro.series import models_of
+
+    names: list[str | None] = [name for given in triton for name in given.replace(",", " ").split()]
+    if triton and not names:
+        raise InputError("--triton needs a release, such as 2.46")
+    if len(names) > 1 and options.is_own_server and "{tag}" not in (options.triton_command or ""):
+        raise InputError("your own server is one release, unless its launch command has {tag}")
+    repository = options.model_repository or case.model_repository
+    options = dataclasses.replace(options, model_repository=repository)
+    models = models_of(case, bundled=repository is None)
+    servers = (
+        options.server(name, models=models, args=case.server_args)
+        for name in names or [None if options.is_own_server else case.triton]
+    )
+    return {server.release: server for server in servers}
+
+
+def _run(series: Series, plan: list[tuple[Result, TritonServer]], trials: int, controls: int) -> bool:
+    """False if a signal cut it short."""
+    from triton_chaos.repro.series import quiet_findings
+
+    def interrupt(*_: object) -> None:
+        for number in (signal.SIGINT, signal.SIGTERM):  # A second one must not lose the results.
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    quiet_findings()
+    try:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, interrupt)
+        for result, server in plan:
+            try:
+                series.run(result, server, trials, controls)
+            except (RunError, OSError) as error:
+                result.error = str(error)
+                log.error("%s", printable(result.error, keep="\n"))
+    except KeyboardInterrupt:
+        log.warning("interrupted; these are the finished trials")
+        return False
+    return True
+
+
+def _print(lines: Iterable[str]) -> None:
+    click.echo("\n".join(map(printable, lines)))

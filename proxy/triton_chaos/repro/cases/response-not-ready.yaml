@@ -1,0 +1,16 @@
+summary: Streams whose final flag comes without a response crash the server. Needs no fault
+reports: [https://github.com/triton-inference-server/server/issues/7472]
+triton: "2.46"
+affected: ["2.45", "2.46", "2.47", "2.48"]
+unaffected: ["2.39", "2.50", "2.51"]
+workloads:
+  - kind: grpc_stream
+    model: streamer
+    connections: 8
+    requests_per_stream: 50
+    inputs: [{name: INPUT, datatype: UINT8, shape: [16]}]
+    parameters: {count: 0}
+limit: 30s
+expect:
+  - kind: crash
+    signature: ["SIGSEGV: Attempting to access current response when it is not ready"]

@@ -1,0 +1,17 @@
+summary: Streams that are cancelled between responses crash or hang the server
+triton: "2.51"
+affected: ["2.39", "2.42", "2.46", "2.49", "2.50", "2.51"]
+workloads:
+  - kind: grpc_stream
+    model: streamer
+    connections: 8
+    requests_per_stream: 4
+    inputs: [{name: INPUT, datatype: UINT8, shape: [16]}]
+    # The final flag rides on the last response, which keeps response-not-ready out of the control.
+    parameters: {count: 5, interval_ms: 1, final: last}
+faults: ["cancel:after=1..20"]
+limit: 10s
+expect:
+  - kind: crash
+    signature: ["SIGSEGV*", "SIGABRT*"]
+  - kind: hang

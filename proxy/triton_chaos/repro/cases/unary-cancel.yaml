@@ -1,0 +1,14 @@
+summary: Unary calls that are reset within 300 us of the request crash or hang the server
+reports: [https://github.com/triton-inference-server/server/issues/7368]
+triton: "2.51"
+affected: ["2.39", "2.46", "2.47", "2.51"]
+workloads:
+  - kind: grpc_unary
+    model: echo
+    inputs: [{name: INPUT, datatype: UINT8, shape: [16]}]
+faults: ["cancel:delay=0..300us"]
+limit: 10s
+expect:
+  - kind: crash
+    signature: ["SIGSEGV*", "SIGABRT*"]
+  - kind: hang

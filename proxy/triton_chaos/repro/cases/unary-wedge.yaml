@@ -1,0 +1,16 @@
+summary: After short deadlines unary gRPC never answers again, while readiness, streams and HTTP do
+reports: [https://github.com/triton-inference-server/server/issues/6899]
+triton: "2.39"
+affected: ["2.39", "2.46"]
+workloads:
+  - kind: grpc_unary
+    model: echo
+    connections: 8
+    inputs: [{name: INPUT, datatype: UINT8, shape: [16]}]
+    # A deadline that meets a response crashes the server first, so the model answers well after it.
+    parameters: {delay_ms: 5}
+faults: ["deadline:time=0..2ms"]
+limit: 15s
+expect:
+  - kind: stuck_endpoint
+    message: "*nary*"
