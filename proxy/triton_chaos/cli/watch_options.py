@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from triton_chaos.cli.options import TIME, option_group
+from triton_chaos.cli.options import SIZE, TIME, option_group
 
 if TYPE_CHECKING:
     from triton_chaos.watch.options import Watch
@@ -27,6 +27,29 @@ watch_options = option_group(
         click.option("--metrics-url", metavar="URL", help="Triton's metrics, to watch its queues."),
         click.option(
             "--server-log", type=click.Path(path_type=Path), metavar="FILE", help="Triton's log, to follow."
+        ),
+        click.option(
+            "--server-pid",
+            type=click.IntRange(1),
+            metavar="PID",
+            help="Triton's process, to watch its memory.",
+        ),
+        click.option(
+            "--runaway-after", type=TIME, help="Report a request that produces for longer.  [default: 10m]"
+        ),
+        click.option(
+            "--runaway-responses",
+            type=click.IntRange(1),
+            metavar="N",
+            help="Or that produces more responses.",
+        ),
+        click.option(
+            "--memory-growth", type=SIZE, help="Report growth beyond this.  [default: doubling, and 256MiB]"
+        ),
+        click.option(
+            "--probe-models/--no-probe-models",
+            default=None,
+            help="Let a probe run a silent model.  [default: only on a Triton started here]",
         ),
     ],
 )

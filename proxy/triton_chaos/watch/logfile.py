@@ -27,6 +27,8 @@ class LogFollower:
         self._path = path
         self._partial = b""
         self._last_read = b""
+        self.caught_up = True
+        """Whether the last call of `lines` ran out of file, and not into its limit."""
         self._file = self._open()
         if self._file and from_end:
             self._file.seek(max(0, self._file.seek(0, os.SEEK_END) - _REMEMBERED))
@@ -51,6 +53,7 @@ class LogFollower:
                 self._file = self._open()
             else:
                 break
+        self.caught_up = limit > 0
         if final:
             yield from self._flush()
 

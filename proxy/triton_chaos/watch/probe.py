@@ -25,6 +25,8 @@ from triton_chaos.clients import (
     unary_method,
 )
 from triton_chaos.errors import RunError
+from triton_chaos.record.masking import mask_text
+from triton_chaos.watch.growth import Queue
 
 Endpoint = Literal["ready", "grpc_unary", "grpc_stream", "http"]
 Outcome = Literal["answered", "not_ready", "timeout", "unreachable"]
@@ -35,6 +37,7 @@ _REQUEST = b"\n" + bytes([len(PROBE_MODEL)]) + PROBE_MODEL.encode()  # ModelInfe
 _READY = b"\x08\x01"  # ServerReadyResponse(ready=True)
 _UNKNOWN_MODEL = "unknown model"
 _PENDING = "nv_inference_pending_request_count"
+_SUCCEEDED = "nv_inference_request_success"
 _LONGEST_METRICS = 32 << 20
 
 
@@ -53,18 +56,23 @@ class Probe:
 
 
 async def probe_server(
-    grpc_address: str | None, http_address: str | None, *, timeout: float = 2.0, tls: ClientTls | None = None
+    grpc_address: str | None,
+    http_address: str | None,
+    *,
+    timeout: float = 2.0,
+    tls: ClientTls | None = None,
+    http_tls: ClientTls | None = None,
 ) -> list[Probe]:
-    """Probes readiness and every endpoint that has an address, all at once."""
+    """Probes readiness and every endpoint that has an address, all at once. `tls` is for gRPC."""
     targets: dict[Endpoint, Awaitable[tuple[Outcome, str]]] = {}
     if grpc_address:
         targets["ready"] = _ask_grpc("ready", grpc_address, tls)
         targets["grpc_unary"] = _ask_grpc("grpc_unary", grpc_address, tls)
         targets["grpc_stream"] = _ask_grpc("grpc_stream", grpc_address, tls)
     elif http_address:
-        targets["ready"] = _ask_http("ready", http_address, tls)
+        targets["ready"] = _ask_http("ready", http_address, http_tls)
     if http_address:
-        targets["http"] = _ask_http("http", http_address, tls)
+        targets["http"] = _ask_http("http", http_address, http_tls)
     return await asyncio.gather(*(_timed(endpoint, ask, timeout) for endpoint, ask in targets.items()))
 
 
@@ -117,16 +125,17 @@ async def _ask_http(endpoint: Endpoint, address: str, tls: ClientTls | None) -> 
     return "not_ready" if unready else "answered", f"HTTP {status}"
 
 
-async def read_pending(
+async def read_queues(
     metrics_url: str, *, timeout: float = 2.0, tls: ClientTls | None = None
-) -> dict[str, int]:
-    """The requests that wait in each model's queue. Raises RunError if the metrics cannot be read."""
+) -> dict[str, Queue]:
+    """The queue of each model. Raises RunError if the metrics cannot be read."""
+    shown = mask_text(metrics_url)
     try:
-        return parse_pending(await asyncio.wait_for(_fetch(metrics_url, tls), timeout))
+        return parse_queues(await asyncio.wait_for(_fetch(metrics_url, tls), timeout))
     except asyncio.TimeoutError:
-        raise RunError(f"no answer from {metrics_url}") from None
-    except (aiohttp.ClientError, OSError, ValueError) as error:
-        raise RunError(f"cannot read metrics from {metrics_url}: {error}") from None
+        raise RunError(f"no answer from {shown}") from None
+    except (aiohttp.ClientError, OSError, ValueError, OverflowError) as error:
+        raise RunError(f"cannot read metrics from {shown}: {mask_text(str(error))}") from None
 
 
 async def _fetch(url: str, tls: ClientTls | None) -> str:
@@ -145,12 +154,19 @@ async def _fetch(url: str, tls: ClientTls | None) -> str:
     return body.decode(errors="replace")
 
 
-def parse_pending(metrics: str) -> dict[str, int]:
-    """The pending count of each model, summed over its versions, from Prometheus text."""
-    wanted = "\n".join(line for line in metrics.splitlines() if line.startswith(_PENDING + "{"))
-    pending: dict[str, int] = {}
+def parse_queues(metrics: str) -> dict[str, Queue]:
+    """The queue of each model, summed over its versions, from Prometheus text."""
+    finished = _by_model(metrics, _SUCCEEDED)
+    return {
+        model: Queue(count, finished.get(model, 0)) for model, count in _by_model(metrics, _PENDING).items()
+    }
+
+
+def _by_model(metrics: str, name: str) -> dict[str, int]:
+    wanted = "\n".join(line for line in metrics.splitlines() if line.startswith(name + "{"))
+    totals: dict[str, int] = {}
     for family in text_string_to_metric_families(wanted):
         for sample in family.samples:
             model = sample.labels.get("model", "")
-            pending[model] = pending.get(model, 0) + int(sample.value)
-    return pending
+            totals[model] = totals.get(model, 0) + int(sample.value)
+    return totals

@@ -1,0 +1,139 @@
+"""Whether the server is alive: its process, its log, and the connections that it ends.
+
+- One death is one finding: `crash` for a server that was started here, and `upstream_lost` for any other.
+- A connection that the server ends proves nothing, since faults earn that too. Only a server that then turns
+  new connections away is lost.
+"""
+
+import asyncio
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from triton_chaos.findings import Finding
+from triton_chaos.watch.evidence import Asked, oldest
+from triton_chaos.watch.logwatch import ERROR_GRACE, LogWatch, crash_evidence
+from triton_chaos.watch.options import Target, Watch
+from triton_chaos.watch.serverlog import Crash
+from triton_chaos.wire.connection import Connection
+from triton_chaos.wire.runtime import Runtime
+
+TICK = 0.04
+_DYING_SECONDS = 3.0
+"""How long a process gets to exit after a fatal signal, or after its ports have closed."""
+_LOG_SECONDS = 0.5
+"""How long the log of a server elsewhere gets to catch up."""
+_MOST_CUT_OFF = 10_000
+
+
+class Life:
+    def __init__(
+        self,
+        runtime: Runtime,
+        target: Target,
+        options: Watch,
+        report: Callable[[Finding], None],
+        note: Callable[[str, dict[str, Any]], None],
+        on_new_run: Callable[[], None],
+    ) -> None:
+        self._runtime, self._target = runtime, target
+        self._report, self._note, self._on_new_run = report, note, on_new_run
+        server = self._server = target.server
+        path = options.server_log or (server.log_path if server else None)
+        # What an earlier test or run left in the log is not news, unless the server died of it.
+        self.log = LogWatch(Path(path) if path else None, note, from_end=not (server and server.exit))
+        self._pid = server.pid if server else None
+        self._exit_noted = False
+        self._cut_off: deque[tuple[float, Asked]] = deque(maxlen=_MOST_CUT_OFF)
+        self._lock = asyncio.Lock()
+        self.down = False
+        """Whether its end has been reported, or was asked for."""
+        self.down_at = math.inf
+        self.began = runtime.clock()
+        """Since when this run of the server is watched."""
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether it is dead or dying, so that its silence is no hang."""
+        return self.down or self.log.signal_at is not None
+
+    def cut_off(self, connection: Connection) -> None:
+        """Keeps the calls of a connection that the server has ended."""
+        self._cut_off.extend((self._runtime.now, asked) for asked in _requests(connection))
+
+    async def look(self) -> None:
+        async with self._lock:
+            pid, ended = (self._server.pid, self._server.exit) if self._server else (None, None)
+            if self._server and pid != self._server.pid:  # Restarted between the two readings.
+                return
+            await self.log.read(final=ended is not None)
+            if pid != self._pid:
+                self._died(self.log.scanner.crash())
+                self._pid, self._exit_noted = pid, False
+                self.revive()
+            if ended is not None and not self._exit_noted:
+                self._exit_noted = True
+                self._note("server_exit", {"exit": ended})
+                self._died(self.log.scanner.crash(None if ended == "stopped" else ended))
+                self.down = True
+            now, signal_at = time.monotonic(), self.log.signal_at
+            if signal_at is None:
+                self._report_errors(now - ERROR_GRACE)
+            elif now - signal_at >= (_DYING_SECONDS if self._server else _LOG_SECONDS):
+                self._died(self.log.scanner.crash())
+
+    async def conclude(self) -> None:
+        """Looks, and waits for the outcome if the log says that the server may be dying."""
+        await self.look()
+        deadline = time.monotonic() + _DYING_SECONDS + ERROR_GRACE + 1
+        while not self.down and (self.in_doubt or self.log.holds_errors) and time.monotonic() < deadline:
+            await asyncio.sleep(TICK / 4)
+            await self.look()
+
+    async def unreachable(self) -> None:
+        """The server turns connections away. Its process or its log may be about to tell why."""
+        began = self.began
+        patience = _DYING_SECONDS if self._server else _LOG_SECONDS if self.log.exists else 0
+        deadline = time.monotonic() + patience
+        while not self.in_doubt and self.began == began and time.monotonic() < deadline:
+            await asyncio.sleep(TICK / 4)
+            await self.look()
+        await self.conclude()
+        if not self.down and self.began == began:
+            self._end("upstream_lost", "takes no connections", {"signature": "upstream_lost"})
+
+    def revive(self) -> None:
+        """The server is back, as a new run."""
+        self.down, self.down_at, self.began = False, math.inf, self._runtime.clock()
+        self._cut_off.clear()
+        self.log.start_over()
+        self._on_new_run()
+
+    def _died(self, crash: Crash | None) -> None:
+        self._report_errors(math.inf, crash)
+        if crash is not None and not self.down:
+            kind = "crash" if self._server else "upstream_lost"
+            self._end(kind, f"died of {crash.signature}", crash_evidence(crash))
+
+    def _end(self, kind: str, what: str, evidence: dict[str, Any]) -> None:
+        now = self._runtime.clock()
+        self.down, self.down_at = True, now
+        requests = {asked for at, asked in self._cut_off if now - at < 2 * _DYING_SECONDS}
+        requests.update(asked for each in self._runtime.connections.values() for asked in _requests(each))
+        calls = len({asked.call for asked in requests})
+        who = "Triton" if self._server else f"the upstream {self._target.grpc_address}"
+        evidence |= {"in_flight": oldest(requests, now), "calls_in_flight": calls}
+        self._report(Finding(kind, f"{who} {what}, with {calls} call(s) in flight", evidence=evidence))
+
+    def _report_errors(self, before: float, crash: Crash | None = None) -> None:
+        for error in self.log.errors(before, crash):
+            self._report(error)
+
+
+def _requests(connection: Connection) -> Iterator[Asked]:
+    for call in connection.calls.values():
+        if call.endpoint is not None:
+            yield from (Asked(call, request) for request in call.requests if not request.withheld)

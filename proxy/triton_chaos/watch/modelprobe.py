@@ -1,0 +1,74 @@
+"""Asks a server about one model, over gRPC: how it is configured, and whether it still runs."""
+
+import asyncio
+import contextlib
+import math
+from typing import Any
+
+import grpc
+from tritonclient.grpc import service_pb2
+
+from triton_chaos.clients import GRPC_SERVICE, ClientTls, grpc_channel, stream_method, unary_method
+
+_ASK_SECONDS = 5.0
+_LARGEST_INPUT = 64 << 20
+# An empty BYTES element is its length: four zero bytes.
+_WIDTHS = {"BOOL": 1, "BYTES": 4}
+
+
+async def is_decoupled(address: str, tls: ClientTls | None, model: str) -> bool | None:
+    """None if the server does not tell."""
+    async with grpc_channel(address, tls) as channel:
+        answer = await _ask(channel, "ModelConfig", model)
+    return None if answer is None else bool(answer.config.model_transaction_policy.decoupled)
+
+
+async def is_stuck(address: str, tls: ClientTls | None, model: str, timeout: float) -> bool:
+    """Runs the model on zeros. It is stuck if it finishes neither that request nor any other in time."""
+    async with grpc_channel(address, tls) as channel:
+        metadata = await _ask(channel, "ModelMetadata", model)
+        before = await _finished(channel, model)
+        request = _zeros(metadata) if metadata is not None else None
+        if request is None or before is None:
+            return False
+        try:
+            await asyncio.wait_for(_infer(channel, request), timeout)
+        except asyncio.TimeoutError:
+            return await _finished(channel, model) == before
+    return False
+
+
+async def _infer(channel: grpc.aio.Channel, request: bytes) -> None:
+    """A stream serves both kinds of model. It is read to the end, since a cancellation can crash Triton."""
+    with contextlib.suppress(grpc.aio.AioRpcError):
+        async for _ in stream_method(channel, f"{GRPC_SERVICE}/ModelStreamInfer")(iter([request])):
+            pass
+
+
+async def _ask(channel: grpc.aio.Channel, method: str, model: str) -> Any:
+    request = getattr(service_pb2, f"{method}Request")(name=model).SerializeToString()
+    try:
+        answer = await unary_method(channel, f"{GRPC_SERVICE}/{method}")(request, timeout=_ASK_SECONDS)
+    except grpc.aio.AioRpcError:
+        return None
+    return getattr(service_pb2, f"{method}Response").FromString(answer)
+
+
+async def _finished(channel: grpc.aio.Channel, model: str) -> int | None:
+    answer = await _ask(channel, "ModelStatistics", model)
+    if answer is None:
+        return None
+    return sum(each.inference_stats.success.count + each.execution_count for each in answer.model_stats)
+
+
+def _zeros(metadata: Any) -> bytes | None:
+    request = service_pb2.ModelInferRequest(model_name=metadata.name, id="triton-chaos-probe")
+    for tensor in metadata.inputs:
+        shape = [1 if size < 0 else size for size in tensor.shape]
+        bits = "".join(filter(str.isdigit, tensor.datatype))
+        size = math.prod(shape) * _WIDTHS.get(tensor.datatype, int(bits or 8) // 8)
+        if size > _LARGEST_INPUT:
+            return None
+        request.inputs.add(name=tensor.name, datatype=tensor.datatype, shape=shape)
+        request.raw_input_contents.append(bytes(size))
+    return bytes(request.SerializeToString())

@@ -1,0 +1,84 @@
+"""All that the watchdog asks of the server. Each library is loaded when first needed, and off the event loop."""
+
+from __future__ import annotations
+
+import asyncio
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from triton_chaos.address import Address
+from triton_chaos.watch.growth import Queue
+from triton_chaos.watch.options import Target
+from triton_chaos.watch.progress import Progress
+
+if TYPE_CHECKING:
+    from triton_chaos.watch.probe import Probe
+
+_CONNECT_SECONDS = 2.0
+_loaded: set[str] = set()
+
+
+class Prober:
+    def __init__(self, target: Target, progress: Progress) -> None:
+        self._target = target
+        self._progress = progress
+        self.has_answered = False
+        """Whether a probe has ever got through. Under TLS, one may fail where the relay does not."""
+
+    async def endpoints(self, timeout: float) -> list[Probe]:
+        await _load("probe")
+        from triton_chaos.watch.probe import probe_server
+
+        target, served = self._target, self._progress.of_endpoint
+        grpc: str | None = target.grpc_address
+        http = target.http_address
+        if http is None and "http" in served:  # The one upstream is an HTTP port, or a gateway for both.
+            grpc, http = grpc if len(served) > 1 else None, grpc
+        probes = await probe_server(
+            grpc, http, timeout=timeout, tls=target.grpc_tls, http_tls=target.http_tls
+        )
+        self.has_answered = self.has_answered or any(probe.ok for probe in probes)
+        return probes
+
+    async def accepts(self) -> bool:
+        """Whether any of the server's ports takes a connection."""
+        for address in filter(None, (self._target.grpc_address, self._target.http_address)):
+            try:
+                _, writer = await asyncio.wait_for(
+                    asyncio.open_connection(*Address.parse(address)), _CONNECT_SECONDS
+                )
+            except (OSError, asyncio.TimeoutError):
+                continue
+            writer.close()
+            return True
+        return False
+
+    async def is_decoupled(self, model: str) -> bool | None:
+        await _load("modelprobe")
+        from triton_chaos.watch.modelprobe import is_decoupled
+
+        return await is_decoupled(self._target.grpc_address, self._target.grpc_tls, model)
+
+    async def is_stuck(self, model: str, timeout: float) -> bool:
+        await _load("modelprobe")
+        from triton_chaos.watch.modelprobe import is_stuck
+
+        return await is_stuck(self._target.grpc_address, self._target.grpc_tls, model, timeout)
+
+    async def queues(self, metrics_url: str) -> dict[str, Queue]:
+        await _load("probe")
+        from triton_chaos.watch.probe import read_queues
+
+        return await read_queues(metrics_url, tls=self._target.http_tls)
+
+    async def memory(self, pid: int) -> int | None:
+        await _load("memory")
+        from triton_chaos.watch.memory import memory_of
+
+        return await asyncio.to_thread(memory_of, pid)
+
+
+async def _load(name: str) -> None:
+    if name not in _loaded:
+        await asyncio.to_thread(import_module, f"{__package__}.{name}")
+        _loaded.add(name)

@@ -1,0 +1,204 @@
+"""Finds the calls that a server is late with, by looking at the relay's state. No I/O, and the clock is passed in.
+
+- Only the server's time counts. A call's clock starts again whenever a fault or its client held it up.
+- A request is late only if the server owes something for it. On an open gRPC stream, a decoupled model owes
+  nothing unless the request asked for the empty final response: it may have finished without a word.
+- A request that waits its turn at a model which answers others is not late, until later ones overtake it.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from triton_chaos.watch.evidence import Asked
+from triton_chaos.watch.options import Watch
+from triton_chaos.watch.progress import Progress
+from triton_chaos.wire import kserve, limits
+from triton_chaos.wire.calls import Call, Request, Tally
+from triton_chaos.wire.peers import CLIENT, SERVER
+from triton_chaos.wire.runtime import Runtime
+
+_EMPTY_FINAL = "triton_enable_empty_final_response"
+_SLICE = 200
+
+
+@dataclass
+class Survey:
+    """What one look at the traffic showed."""
+
+    now: float
+    open: dict[str | None, list[Asked]] = field(default_factory=dict)
+    """By model: the requests for which the server owes something."""
+    unanswered: dict[str | None, list[Asked]] = field(default_factory=dict)
+    """By model: those without a response that have waited for half of the limit."""
+    stalled: dict[str | None, list[Asked]] = field(default_factory=dict)
+    """By model: those without a response that are late, while the model answers nobody."""
+    stuck: dict[str | None, list[Asked]] = field(default_factory=dict)
+    """By model: one request of each call that is late in itself."""
+    runaway: dict[str | None, list[Asked]] = field(default_factory=dict)
+    unsure: set[str] = field(default_factory=set)
+    """Models that are late unless they are decoupled, which is not known yet."""
+
+
+@dataclass
+class _Front:
+    """A model's oldest request, and how things stood when it became that."""
+
+    request: Request
+    since: float
+    asked: int
+
+
+class Traffic:
+    def __init__(self, runtime: Runtime, options: Watch) -> None:
+        self._runtime = runtime
+        self._options = options
+        self.progress = Progress(runtime.tallies)
+        self.decoupled: dict[str | None, bool] = {}
+        self.first_unanswered: dict[str | None, Asked] = {}
+        """The oldest request seen since each model's last result. Its client may have given up."""
+        self._excused_at = float("-inf")
+        self._held_at: dict[Call, float] = {}
+        self._half_closed_at: dict[Call, float] = {}
+        self._fronts: dict[str | None, _Front] = {}
+
+    def excuse(self, now: float) -> None:
+        """Starts every call's clock again, for a server that has just come back."""
+        self._excused_at = now
+
+    def start_over(self, now: float) -> None:
+        """Forgets what an earlier run of the server left unanswered."""
+        self.excuse(now)
+        self.decoupled.clear()
+        self.first_unanswered.clear()
+        self.progress.update()
+        for key in self.progress.unanswered(now):
+            self.progress.settle(key)
+
+    def learn(self, model: str, *, decoupled: bool) -> None:
+        if len(self.decoupled) >= limits.TALLIES:
+            del self.decoupled[next(iter(self.decoupled))]
+        self.decoupled[model] = decoupled
+
+    def survey(self, survey: Survey) -> Iterator[None]:
+        """Fills it in, pausing after every few hundred requests so that the relay can run."""
+        self.progress.update()
+        for times in (self._held_at, self._half_closed_at):
+            for call in [call for call in times if call.done]:
+                del times[call]
+        self.first_unanswered = {
+            model: asked
+            for model, asked in self.first_unanswered.items()
+            if not asked.request.answered_at and self.progress.last(model) < asked.request.started
+        }
+        work = 0
+        for connection in list(self._runtime.connections.values()):
+            for call in list(connection.calls.values()):
+                work += 1 + self._look_at(call, survey)
+                if work >= _SLICE:
+                    work = 0
+                    yield
+        self._find_overtaken(survey)
+
+    def saw(self, asked: Asked) -> None:
+        """Keeps that request in mind if it may be what blocks its model."""
+        model, first = asked.request.model, self.first_unanswered.get(asked.request.model)
+        if first is None and len(self.first_unanswered) >= limits.TALLIES:
+            return
+        if first is None or asked.request.started < first.request.started:
+            self.first_unanswered[model] = asked
+
+    def _look_at(self, call: Call, survey: Survey) -> int:
+        """Returns how many requests it has."""
+        if call.endpoint is None or call.done or _has_ended(call, SERVER):
+            return 0
+        now, patience = survey.now, self._options.stall_after
+        requests = [request for request in call.requests if not request.withheld]
+        if _is_held(call):
+            self._held_at[call] = now
+            return len(requests)
+        free_since = max(
+            call.impeded_at, call.connection.impeded_at, self._held_at.get(call, 0.0), self._excused_at
+        )
+        heard_at, queued, in_line = free_since, False, None
+        for request in requests:
+            asked, model = Asked(call, request), request.model
+            heard_at = max(heard_at, request.started, request.answered_at)
+            owed = self._is_owed(asked)
+            if owed:
+                survey.open.setdefault(model, []).append(asked)
+            if request.responses:
+                if self._runs_away(request, free_since, now):
+                    survey.runaway.setdefault(model, []).append(asked)
+                continue
+            self.saw(asked)
+            waited, idle = now - max(request.started, free_since), now - self.progress.last(model)
+            queued = queued or idle < patience
+            if waited >= patience / 2:
+                survey.unanswered.setdefault(model, []).append(asked)
+            # Triton answers the models that are not decoupled in the order of the stream.
+            if owed and in_line is None and self.decoupled.get(model) is False:
+                in_line = model
+            if min(waited, idle) < patience or in_line not in (None, model):
+                continue
+            if owed:
+                survey.stalled.setdefault(model, []).append(asked)
+            elif model and model not in self.decoupled:
+                survey.unsure.add(model)
+        if not queued and now - heard_at >= patience / 2:
+            self._look_at_quiet(call, requests, heard_at, survey)
+        return len(requests)
+
+    def _look_at_quiet(self, call: Call, requests: list[Request], heard_at: float, survey: Survey) -> None:
+        """A call of many responses has to go on, or to end."""
+        if call.endpoint == "stream" and _has_ended(call, CLIENT):
+            half_closed_at = self._half_closed_at.setdefault(call, survey.now)
+            heard_at = max(heard_at, half_closed_at - self._options.stall_after / 2)
+            # With all its requests answered, a blank one stands for the stream.
+            late = requests or [Request(call.model, "", b"", call.started, Tally())]
+        else:
+            late = [each for each in requests if each.responses and self._is_owed(Asked(call, each))]
+        if late and survey.now - heard_at >= self._options.stall_after:
+            survey.stuck.setdefault(late[0].model, []).append(Asked(call, late[0]))
+
+    def _is_owed(self, asked: Asked) -> bool:
+        call, request = asked
+        if call.endpoint != "stream":
+            return not request.responses or call.headers.method == "generate_stream"
+        if not request.responses and self.decoupled.get(request.model) is False:
+            return True
+        named = _EMPTY_FINAL.encode() in request.envelope
+        return named and kserve.request_parameters(request.envelope).get(_EMPTY_FINAL) is True
+
+    def _runs_away(self, request: Request, free_since: float, now: float) -> bool:
+        most = self._options.runaway_responses
+        too_long = request.answered_at - max(request.started, free_since) > self._options.runaway_after
+        too_many = most is not None and request.responses > most
+        return (too_long or too_many) and now - request.answered_at < self._options.stall_after
+
+    def _find_overtaken(self, survey: Survey) -> None:
+        """The oldest request of a model is lost if it stays the oldest while later ones come and go."""
+        fronts, self._fronts = self._fronts, {}
+        for model, waiting in survey.unanswered.items():
+            others = survey.open.get(model, [])
+            first = min(others, key=lambda asked: asked.request.started, default=None)
+            if first is None or first not in waiting:
+                continue
+            asked = self.progress.asked.get(model, 0)
+            front = fronts.get(model)
+            if front is None or front.request is not first.request:
+                front = _Front(first.request, survey.now, asked)
+            self._fronts[model] = front
+            later = sum(each.request.started > front.since and not each.request.responses for each in others)
+            overtaken = asked - front.asked > later and self.progress.last(model) > front.since
+            if overtaken and survey.now - front.since >= self._options.stall_after:
+                survey.stuck.setdefault(model, []).append(first)
+
+
+def _has_ended(call: Call, peer: int) -> bool:
+    return bool(getattr(call.flows[peer], "ended_in", False))
+
+
+def _is_held(call: Call) -> bool:
+    """Also if a fault drops what the client sends, which the server then never had."""
+    lane = call.flows[CLIENT].lane
+    return call.impeded or (lane is not None and lane.discarding is not None)
