@@ -11,7 +11,7 @@ from triton_chaos.errors import InputError, unknown
 from triton_chaos.findings import Finding
 from triton_chaos.inject.spec import FaultSpec
 from triton_chaos.lab import releases
-from triton_chaos.lab.workload import Workload
+from triton_chaos.repro.traffic import Traffic
 from triton_chaos.repro.trial import HANGS, signature_of
 
 BUNDLED_CASES = Path(__file__).parent / "cases"
@@ -56,9 +56,7 @@ class Symptom(BaseModel):
         )
 
 
-class Case(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
+class Case(Traffic):
     version: int = _VERSION
     name: str = ""
     summary: str = ""
@@ -73,7 +71,6 @@ class Case(BaseModel):
     model_repository: Path | None = None
     models: list[str] | None = None
     server_args: list[str] = []
-    workloads: list[Workload] = Field(min_length=1)
     faults: list[Spec] = []
     limit: Time = Field(30.0, gt=0, le=LONGEST_LIMIT)
     stall_after: Time = Field(3.0, gt=0, le=LONGEST_LIMIT)
@@ -98,10 +95,14 @@ class Case(BaseModel):
 
 
 def load_case(path: Path) -> Case:
-    """The name defaults to the file's, and the model repository is relative to the file."""
+    """The name defaults to the file's, and paths are relative to the file."""
     case = load_file(path, Case, version=_VERSION)
-    repository = case.model_repository and path.parent / case.model_repository.expanduser()
-    return case.model_copy(update={"name": case.name or path.stem, "model_repository": repository})
+    given = {"model_repository": case.model_repository, "recording": case.recording}
+    paths = {key: path.parent / each.expanduser() for key, each in given.items() if each}
+    for key, each in paths.items():
+        if not each.exists():
+            raise InputError(f"{path}: the {key} {each} does not exist")
+    return case.model_copy(update={"name": case.name or path.stem, **paths})
 
 
 def bundled_cases() -> dict[str, Path]:

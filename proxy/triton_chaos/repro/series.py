@@ -1,12 +1,10 @@
 """Runs a case's trials and controls in turn, so that both meet the same load on the machine."""
 
-import functools
 import logging
 import re
 from pathlib import Path
 
 from triton_chaos.lab.server import TritonServer
-from triton_chaos.lab.workload_run import WorkloadRun
 from triton_chaos.repro.case import Case
 from triton_chaos.repro.result import Result, Run
 from triton_chaos.repro.trial import DECISIVE, Outcome, Trial
@@ -24,7 +22,7 @@ def run_case(case: Case, server: TritonServer, folder: Path, seed: int, *, contr
     expected = {kind for symptom in case.expect for kind in symptom.kinds}
     trial = Trial(
         server=server,
-        load=functools.partial(WorkloadRun, case.workloads),
+        load=case.clients,
         faults=() if control else case.faults,
         duration=case.limit,
         watch=Watch(stall_after=case.stall_after),
@@ -38,7 +36,8 @@ def run_case(case: Case, server: TritonServer, folder: Path, seed: int, *, contr
 
 def models_of(case: Case, *, bundled: bool) -> list[str] | None:
     """The models to load. In a user's repository the workloads' models may call others, so there: all."""
-    return case.models or ([workload.model for workload in case.workloads] if bundled else None)
+    named = [workload.model for workload in case.workloads] if bundled else []
+    return case.models or named or None
 
 
 def quiet_findings() -> None:

@@ -13,4 +13,4 @@ faults: ["deadline:time=0..2ms"]
 limit: 15s
 expect:
   - kind: stuck_endpoint
-    message: "*nary*"
+    signature: ["stuck_endpoint: grpc_unary"]

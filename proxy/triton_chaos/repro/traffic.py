@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from triton_chaos.hunt.command_run import CommandRun, split_command
 from triton_chaos.lab.workload import Workload
 from triton_chaos.lab.workload_run import WorkloadRun
+from triton_chaos.repro.command_run import CommandRun, split_command
 from triton_chaos.repro.trial import Clients
 
 
