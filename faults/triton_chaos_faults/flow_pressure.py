@@ -10,7 +10,7 @@ class FlowPressure(Fault):
 
     name = "flow_pressure"
     example = "flow_pressure:window=0,high=4KiB,period=200ms"
-    variants = ("window=1..64", "window=64..4KiB", "window=0,high=64KiB,period=2..200ms", "scope=connection")
+    variants = ("window=1..64", "window=64B..4KiB", "window=0,high=64KiB,period=2..200ms", "scope=connection")
     protocols = ("grpc",)
 
     window: int = param(SIZE, "1KiB", "The most that may be in flight.", at_most="1GiB")

@@ -5,8 +5,8 @@ class Truncate(Fault):
     """Closes the connection after an exact number of bytes, wherever in a frame that falls."""
 
     name = "truncate"
-    example = "truncate:size=100..4KiB,to=server"
-    variants = ("size=200..8KiB", "size=200..8KiB,to=server")
+    example = "truncate:size=100B..4KiB,to=server"
+    variants = ("size=200B..8KiB", "size=200B..8KiB,to=server")
     unit = "connection"
 
     size: int = param(SIZE, "1KiB", "How many bytes arrive.")

@@ -35,7 +35,7 @@ class ServerFailure(ChaosError, AssertionError):
 
 def unknown(what: str, given: str, choices: Iterable[str]) -> InputError:
     """An error for a mistyped name, with the nearest choice and all the valid ones."""
-    valid = list(choices)
+    valid = {choice.lower(): choice for choice in choices}
     nearest = get_close_matches(given.lower(), valid, n=1)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    return InputError(f"unknown {what} {given!r}.{hint} Choose from: {', '.join(valid)}")
+    hint = f" Did you mean {valid[nearest[0]]!r}?" if nearest else ""
+    return InputError(f"unknown {what} {given!r}.{hint} Choose from: {', '.join(valid.values())}")

@@ -112,7 +112,8 @@ class ChaosProxy:
                 self._server.note("summary", self.summary())
                 recorder.close()
                 try:
-                    (recorder.path / "summary.json").write_text(json.dumps(self.summary(), indent=2) + "\n")
+                    (path := recorder.path / "summary.json").touch(mode=0o600)
+                    path.write_text(json.dumps(self.summary(), indent=2) + "\n")
                 except OSError as error:
                     log.warning("cannot write summary.json into %s: %s", recorder.path, error.strerror)
 

@@ -130,6 +130,8 @@ class Peer:
                 seen.reset, seen.reset_at = event.error_code, self.bench.now
             elif isinstance(event, h2.events.StreamReset):
                 raise AssertionError(f"the peer had to reset a stream: {event}")
+        # hpack's encoder forgets to announce a new table size if it is told the same size twice.
+        self.h2.encoder.header_table.resized = bool(self.h2.encoder.table_size_changes)
 
     def _give_back(self, event):
         if self.reads and event.flow_controlled_length:

@@ -105,6 +105,7 @@ class CallControl:
 
     def pace(self, sender: Peer, rate: float, piece: int | None = None) -> Effect:
         """Passes that peer's bytes on at `rate` a second, in pieces, so that the other peer has to wait."""
+        self._call.flows[PEERS.index(sender)].manage()
         return self._attach(
             sender, "pacers", Pacer(self._hit.acted("pace"), rate, lambda: piece or piece_size(rate))
         )

@@ -109,7 +109,9 @@ class Param:
             low_text += re.sub(r"^[\d\s.]*", "", high_text)
         low, high = self._bounded(low_text), self._bounded(high_text)
         if low > high or math.isinf(high):
-            raise InputError(f"the range {text!r} must go from a lower value to a higher, finite one")
+            raise InputError(
+                f"the range {low_text}..{high_text} must go from a lower value to a higher, finite one"
+            )
         return Range(low, high) if low < high else low
 
     def format(self, value: Any) -> str:

@@ -148,7 +148,7 @@ class Tracker:
         return entry
 
     def _splitter(self, headers: Headers) -> Splitter:
-        if headers.get("content-type").lower().startswith("text/event-stream"):
+        if headers.is_event_stream:
             return EventSplitter(self._keep)
         if headers.is_grpc:
             return GrpcSplitter(self._keep)

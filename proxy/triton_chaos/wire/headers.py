@@ -14,6 +14,11 @@ class Headers:
         self.path = self.get(":path")
         self.method, self.endpoint, self.model = kserve.route(self.path)
         self.is_grpc = self.get("content-type").startswith("application/grpc")
+        # Triton 2.39 gives an event stream two content types, and `application/json` first.
+        self.is_event_stream = any(
+            name == b"content-type" and value.lower().startswith(b"text/event-stream")
+            for name, value in self.fields
+        )
         status = self.get(":status")
         self.status = int(status) if len(status) == 3 and status.isdecimal() else 0
         self.failed = self.status >= 400 or self.get("grpc-status") not in ("", "0")

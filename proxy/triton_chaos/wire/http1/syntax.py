@@ -29,7 +29,6 @@ class Head(Headers):
         super().__init__(fields)
         self.raw = raw
         self.verb = self.get(":method")
-        self.is_event_stream = self.get("content-type").lower().startswith("text/event-stream")
         coding, length = self.get("transfer-encoding").lower(), self.get("content-length").strip()
         self._body: tuple[int, int] = (UNTIL_CLOSE, 0)
         if coding.strip().endswith("chunked"):

@@ -64,7 +64,10 @@ class Ledger:
         """By setting and owner: the highest value that a fault allows, and that fault."""
         self.greeted = False
         """Whether the receiver's first SETTINGS has been passed on."""
-        self.unsynced = False
+        self._unsynced = False
+        """Whether a change waits for the sender to acknowledge earlier ones."""
+        self._highest_top_up = 0
+        """The most that any stream was granted beyond the initial window. The two must never overflow."""
         self.waiting: dict[StreamFlow, None] = {}
         """Flows that wait for the outlet or for the connection's credit."""
         self.managed: dict[StreamFlow, None] = {}
@@ -100,7 +103,7 @@ class Ledger:
     def receive_ack(self) -> bool:
         """Takes the sender's SETTINGS ACK, and says whether the receiver is to get it."""
         initial = self._unacked.popleft() if self._unacked else self.initial
-        if self.unsynced:
+        if self._unsynced:
             self.relay.connection.soon(lambda: self.sync(self.relay.cause))
         if initial is None:
             return False
@@ -127,8 +130,8 @@ class Ledger:
         """Tells the sender what it should know and does not."""
         if not self.greeted or self.relay.connection.reason is not None:
             return
-        if len(self._unacked) >= _UNACKED_OWN_SETTINGS:
-            self.unsynced = True
+        self._unsynced = len(self._unacked) >= _UNACKED_OWN_SETTINGS
+        if self._unsynced:
             return
         changes = {
             key: value for key, value in self._wanted().items() if value != self.told[key] or key == repeated
@@ -144,12 +147,7 @@ class Ledger:
         wanted = dict(self.asked)
         for (setting, _), (value, _) in self.limits.items():
             wanted[setting] = min(wanted[setting], value)
-        self.unsynced = False
-        if wanted[INITIAL_WINDOW_SIZE] > self.told[INITIAL_WINDOW_SIZE]:
-            # A window that was topped up must not overflow.
-            room = MAX_31 - max((flow.credit - flow.owed for flow in self.flows()), default=0)
-            self.unsynced = room < wanted[INITIAL_WINDOW_SIZE]
-            wanted[INITIAL_WINDOW_SIZE] = min(wanted[INITIAL_WINDOW_SIZE], room)
+        wanted[INITIAL_WINDOW_SIZE] = min(wanted[INITIAL_WINDOW_SIZE], MAX_31 - self._highest_top_up)
         return wanted
 
     def _stir_all(self) -> None:
@@ -185,6 +183,7 @@ class Ledger:
                 throttle.spend(target - max(window, 0), now)
         increment = min(increment, MAX_31)
         flow.owed -= increment
+        self._highest_top_up = max(self._highest_top_up, flow.credit - flow.owed)
         self.back.control(frames.window_update(stream_id, increment), cause)
 
     def grant_connection(self) -> None:

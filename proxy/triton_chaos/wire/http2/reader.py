@@ -164,10 +164,14 @@ class FrameReader(Reader):
             frame.passes = not self.relay.diverged
             self._charge(None, length, passes=frame.passes)
             return self._continue_data(frame, pos, start)
-        fits = not length or length <= min(ledger.credit, ledger.initial + flow.credit)
-        if (self.relay.diverged and not fits) or flow.pacers:
-            flow.manage()
         arrived = min(len(data), stop - padding)
+        if flow.lane is not None and flow.lane.gated and flow.head is None:
+            # If no fault wants the call, its headers go on now and this frame can pass as it is.
+            flow.preview(data[start : min(arrived, start + limits.KIB)])
+            flow.settle()
+        fits = not length or length <= min(ledger.credit, ledger.initial + flow.credit)
+        if self.relay.diverged and not fits:
+            flow.manage()
         frame.left -= arrived - start
         frame.passes = flow.scan(self, start, arrived, True) is None
         if frame.passes and frame.left > flow.left and flow.watchful:

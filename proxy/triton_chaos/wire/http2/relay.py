@@ -56,7 +56,7 @@ class Http2Relay(Relay):
     def repaces(self) -> bool:
         """Whether the proxy holds or meters data."""
         return self.diverged and any(
-            ledger.managed or ledger.valves or ledger.clamped for ledger in self.ledgers
+            ledger.managed or ledger.valves or (ledger.limits and ledger.clamped) for ledger in self.ledgers
         )
 
     def streams(self) -> Iterable[Stream]:
@@ -133,17 +133,16 @@ class Http2Relay(Relay):
     def forget(self, stream: Stream) -> None:
         self.readers[CLIENT].streams.pop(stream.id, None)
         self.readers[SERVER].streams.pop(stream.server_id, None)
-        if self.diverged:
-            self.own_streams.pop(stream, None)
+        self.own_streams.pop(stream, None)
+        if self._without_slot:
             self.connection.soon(self._use_freed_slot)
+        elif self.diverged:
+            self.connection.stir()
 
     def _use_freed_slot(self) -> None:
         waiting, self._without_slot = self._without_slot, {}
         for stream in waiting:
             stream.flows[CLIENT].stir()
-        for ledger in self.ledgers:
-            if ledger.unsynced:
-                ledger.sync(self.cause)
 
     # The connection's side.
 

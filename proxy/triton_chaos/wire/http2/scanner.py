@@ -138,12 +138,17 @@ class Scanner(Flow):
         if len(head) >= wanted:
             self.left = self.size - len(head)
             return stop, self._announce(bytes(head[5:]), compressed, limit)
-        if self.sender == CLIENT and self.undecided and (director := reader.runtime.director):
-            body = bytes(head[5:])
-            if model := kserve.peek_request(grpc.inflate_start(body) if compressed else body).model:
-                self.call.model = model
-                director.model_seen(self.call, model)
+        if self.sender == CLIENT and self.undecided:
+            self.preview(bytes(head))
         return stop, None
+
+    def preview(self, start: bytes) -> None:
+        """Lets the faults choose as soon as the start of the first request shows its model."""
+        body, director = start[5:], self.call.connection.runtime.director
+        if body and director and self.call.endpoint:
+            self.call.model = kserve.peek_request(grpc.inflate_start(body) if start[0] else body).model
+            if self.call.model is not None:
+                director.model_seen(self.call, self.call.model)
 
     def _begin(self, lane: Lane | None, gathered: Piece | None, found: Found | None) -> None:
         """Passes on what was just gathered, unless it is withheld, and shows an announced message to the hooks."""

@@ -1,0 +1,103 @@
+"""The proxy's own command."""
+
+import json
+import os
+import pty
+import signal
+import socket
+import subprocess
+
+import psutil
+import pytest
+from tritonclient.grpc import InferenceServerClient
+
+from tests.support.cli import COMMAND, run_cli, running_proxy, wait_until
+from tests.support.inference import assert_echoes
+
+UPSTREAM = ("--upstream", "127.0.0.1:1")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ((), "--upstream HOST:PORT"),
+        (("inpsect",), "Did you mean 'inspect'"),
+        ((*UPSTREAM, "--fault", "bdp_strom"), "Did you mean 'bdp_storm'"),
+        ((*UPSTREAM, "--fault", "\x1b[2j"), r"\x1b[2j"),
+        ((*UPSTREAM, "--record-payload", "1XB"), "KiB"),
+        ((*UPSTREAM, "--triton", "2.51"), "not both"),
+        ((*UPSTREAM, "--summary", "no/such/folder.json"), "--summary"),
+        (("--upstream", "http://localhost:8001"), "leave out the scheme"),
+        (("--upstream", "localhost:99999"), "65535"),
+        (("--triton", "2.64"), "2.46"),
+    ],
+)
+def test_bad_usage_exits_2_names_the_cause_and_leaves_nothing(tmp_path, arguments, words):
+    result = run_cli(*arguments, cwd=tmp_path)
+    assert (result.returncode, result.stdout, list(tmp_path.iterdir())) == (2, "", [])
+    assert words in result.stderr
+
+
+def test_a_port_in_use_is_named(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        result = run_cli(*UPSTREAM, "--listen", f"127.0.0.1:{port}", cwd=tmp_path)
+    assert (result.returncode, list(tmp_path.iterdir())) == (3, [])
+    assert f"port {port} is already in use" in result.stderr
+
+
+def test_the_proxys_own_address_is_refused_as_the_upstream(tmp_path):
+    with socket.socket() as reserved:
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        port = reserved.getsockname()[1]
+        result = run_cli("--upstream", f"localhost:{port}", "--listen", f"127.0.0.1:{port}", cwd=tmp_path)
+    assert result.returncode == 2
+    assert "the proxy's own address" in result.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_ends_it_with_a_summary_and_a_recording(triton, tmp_path, number):
+    faults = ("--fault", "flow_pressure", "--fault", "cancel:model=nobody", "--summary", "summary.json")
+    environment = {**os.environ, "TRITON_CHAOS_SEED": "7", "TRITON_CHAOS_UPSTREAM": triton.grpc_address}
+    with running_proxy(*faults, cwd=tmp_path, env=environment) as proxy:
+        with InferenceServerClient(proxy.address) as client:
+            assert_echoes(client, 10_000)
+        output = proxy.stop(number)
+    assert proxy.process.returncode == 0
+    assert "cancel:model=nobody: matched 0 call(s), fired on 0; never fired" in output
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert (summary["seed"], summary["findings"]) == (7, [])
+    assert [(each["name"], each["matched"], each["fired"]) for each in summary["faults"]] == [
+        ("flow_pressure", 1, 1),
+        ("cancel", 0, 0),
+    ]
+    [recording] = (tmp_path / "chaos-runs").iterdir()
+    frames = map(json.loads, run_cli("inspect", recording, "--frames", "--json").stdout.splitlines())
+    assert any(frame["type"] == "WINDOW_UPDATE" and frame["fault"] == "flow_pressure" for frame in frames)
+
+
+def test_a_managed_triton_serves_keeps_its_log_and_ends_with_the_proxy(tmp_path):
+    with running_proxy("--triton", "24.10", "--record", "run", cwd=tmp_path) as proxy:
+        with InferenceServerClient(proxy.address) as client:
+            assert_echoes(client, 10)
+        children = psutil.Process(proxy.process.pid).children(recursive=True)
+        proxy.stop()
+    assert len(children) > 1
+    wait_until(lambda: not any(child.is_running() and child.status() != "zombie" for child in children))
+    assert "Started GRPCInferenceService" in (tmp_path / "run" / "server.log").read_text()
+
+
+def test_a_terminal_gets_a_status_line(tmp_path):
+    ours, theirs = pty.openpty()
+    command = [*COMMAND, *UPSTREAM, "--listen", "127.0.0.1:0", "--no-record"]
+    with subprocess.Popen(command, stderr=theirs, stdout=subprocess.DEVNULL, cwd=tmp_path) as process:
+        os.close(theirs)
+        shown = b""
+        try:
+            while b"findings" not in shown:
+                shown += os.read(ours, 1000)
+        finally:
+            process.terminate()
+    os.close(ours)
+    assert b"0 connections | 0 calls/s | 0 faults fired" in shown
