@@ -60,18 +60,18 @@ class Case(Traffic):
     version: int = _VERSION
     name: str = ""
     summary: str = ""
-    reports: list[str] = []
+    reports: list[str] = Field(default_factory=list)
     imitation: bool = False
     """A bundled model stands in for the cause, so the case tests the watchdog and not the server."""
     triton: Release = releases.LATEST.number
     """The release to run if none is named."""
     affected: list[Release] | None = None
     """Where the failure is expected. Default: on every release that is not `unaffected`."""
-    unaffected: list[Release] = []
+    unaffected: list[Release] = Field(default_factory=list)
     model_repository: Path | None = None
     models: list[str] | None = None
-    server_args: list[str] = []
-    faults: list[Spec] = []
+    server_args: list[str] = Field(default_factory=list)
+    faults: list[Spec] = Field(default_factory=list)
     limit: Time = Field(30.0, gt=0, le=LONGEST_LIMIT)
     stall_after: Time = Field(3.0, gt=0, le=LONGEST_LIMIT)
     expect: list[Symptom] = Field([Symptom(kind="crash"), Symptom(kind="hang")], min_length=1)

@@ -1,12 +1,14 @@
 summary: The server buffers all the responses of a stream that is not read, and the model is not slowed
 triton: "2.51"
 workloads:
-  # One request, so that the server grows by 1 GiB at most.
+  # Many short requests: the server keeps one request's responses until its end, however fast they are read.
+  # One stream, so that it grows by 600 MiB at most.
   - kind: grpc_stream
     model: streamer
     calls: 1
+    requests_per_stream: 600
     inputs: [{name: INPUT, datatype: UINT8, shape: [16]}]
-    parameters: {count: 1024, size: 1048576, interval_ms: 5}
+    parameters: {count: 1, size: 1048576, delay_ms: 8, final: last}
 faults: ["slow_reader:stall=forever"]
 limit: 15s
 expect:

@@ -11,6 +11,7 @@ workloads:
     parameters: {count: 5, interval_ms: 1, final: last}
 faults: ["cancel:after=1..20"]
 limit: 10s
+stall_after: 2s
 expect:
   - kind: crash
     signature: ["SIGSEGV*", "SIGABRT*"]

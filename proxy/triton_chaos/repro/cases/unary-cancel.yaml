@@ -8,6 +8,7 @@ workloads:
     inputs: [{name: INPUT, datatype: UINT8, shape: [16]}]
 faults: ["cancel:delay=0..300us"]
 limit: 10s
+stall_after: 2s
 expect:
   - kind: crash
     signature: ["SIGSEGV*", "SIGABRT*"]

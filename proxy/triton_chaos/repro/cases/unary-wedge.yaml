@@ -11,6 +11,7 @@ workloads:
     parameters: {delay_ms: 5}
 faults: ["deadline:time=0..2ms"]
 limit: 15s
+stall_after: 2s
 expect:
   - kind: stuck_endpoint
     signature: ["stuck_endpoint: grpc_unary"]

@@ -23,6 +23,8 @@ class TritonPythonModel:
             except ValueError as error:
                 sender.send(pb_utils.InferenceResponse([], error=pb_utils.TritonError(str(error))), FINAL)
             else:
+                if stream.delay:
+                    time.sleep(stream.delay)
                 threading.Thread(target=stream.send, args=(sender,), daemon=True).start()
 
 
@@ -34,6 +36,7 @@ class Stream:
         pattern = data if data.size else np.zeros(1, np.uint8)
         self.data = np.tile(pattern, size // pattern.size + 1)[:size]
         self.count = int(_amount(parameters, "count", 5))
+        self.delay = _amount(parameters, "delay_ms", 0) / 1000
         self.interval = _amount(parameters, "interval_ms", 0) / 1000
         self.final_delay = _amount(parameters, "final_delay_ms", 0) / 1000
         self.final = parameters.get("final", "alone")
