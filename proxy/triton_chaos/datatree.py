@@ -18,6 +18,8 @@ DEEPEST = 32
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _ESCAPES = re.compile(r"\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|\\.")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]")
+_SPECIAL_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
+_LAYOUT = re.compile(r'^[ \xa0-]*(?:"?[\w-]{1,80}"?:[ \xa0]*)?', re.MULTILINE)
 _NULLS = ("", "~", "null", "Null", "NULL")
 
 
@@ -43,23 +45,34 @@ def place_after(text: str) -> tuple[int, int]:
 
 
 def parse_tree(text: str, most_values: int) -> Node:
-    text = re.sub(r"\r+\n?", "\n", text)
+    text = _json_as_yaml(_as_if_typed(re.sub(r"\r+\n?", "\n", text)))
     if found := _UNPRINTABLE.search(text):
         raise Misplaced(
             place_after(text[: found.start()]), f"the control character {found[0]!r} is not allowed"
         )
-    text = _json_as_yaml(text)
     try:
         return _Builder(yaml.parse(text, _LOADER), most_values).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text) from None
 
 
+def _as_if_typed(text: str) -> str:
+    """Undoes what pasting adds: a Markdown fence, no-break spaces in the layout, `//` lines in JSON.
+
+    Every value keeps its place.
+    """
+    if text.lstrip().startswith("```"):
+        text = re.sub(r"(?m)^```\w*$", "", text)
+    if text.lstrip().startswith(("{", "//")):
+        text = re.sub(r"(?m)^[ \t]*//.*", "", text)
+    return _LAYOUT.sub(lambda layout: layout[0].replace("\xa0", " "), text) if "\xa0" in text else text
+
+
 def _json_as_yaml(text: str) -> str:
-    """YAML 1.1 reads all JSON, but for tabs between values and escaped surrogate pairs."""
+    """YAML 1.1 reads all JSON, but for tabs between values, a few raw characters and escaped surrogate pairs."""
     with contextlib.suppress(ValueError, RecursionError):
         json.loads(text, parse_int=str)
-        spaced = text.replace("\t", " ")
+        spaced = _SPECIAL_IN_YAML.sub(lambda each: f"\\u{ord(each[0]):04x}", text.replace("\t", " "))
         return _ESCAPES.sub(lambda each: json.loads(f'"{each[0]}"') if len(each[0]) > 2 else each[0], spaced)
     return text
 

@@ -75,9 +75,12 @@ def _canonical(entry: str | dict[str, Any] | None) -> str:
 
 def _rounds(text: str) -> float:
     word = text.strip().lower()
-    if word == "forever" or (word.isalpha() and FLAG.parse(word)):
-        return math.inf
-    return 1 if word.isalpha() else units.parse_count(text)
+    try:
+        if word.isalpha():
+            return math.inf if word == "forever" or FLAG.parse(word) else 1
+        return units.parse_count(text)
+    except InputError:
+        raise InputError(f"{text!r} is neither a count nor `forever`") from None
 
 
 _Fault = Annotated[str | dict[str, str | dict[str, str | None] | None] | None, AfterValidator(_canonical)]
@@ -85,7 +88,7 @@ _Fault = Annotated[str | dict[str, str | dict[str, str | None] | None] | None, A
 
 
 class _Part(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
+    model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True)
     faults: list[_Fault] = Field(default=[], max_length=MOST_FAULTS)
 
     @property
@@ -108,7 +111,7 @@ class Phase(_Part):
 class Scenario(_Part):
     version: int = VERSION
     description: str | None = None
-    seed: int | None = Field(default=None, ge=0)
+    seed: int | None = None
     phases: list[Phase] = []
     repeat: Annotated[float, from_text(_rounds)] = Field(default=1, ge=1)
     """How many times the phases run."""
@@ -137,14 +140,14 @@ class Scenario(_Part):
         )
         _Player(injector, itertools.chain.from_iterable(rounds)).next_phase()
 
-    def to_yaml(self) -> str:
-        """The canonical form: the same text for all files that mean the same."""
+    def canonical(self) -> dict[str, object]:
+        """The same for all files that mean the same."""
         phases = [
             _filled(name=phase.name, duration=units.format_time(phase.duration), faults=phase.faults)
             for phase in self.phases
         ]
         repeat = "forever" if math.isinf(self.repeat) else int(self.repeat)
-        document = _filled(
+        return _filled(
             version=VERSION,
             description=self.description,
             seed=self.seed,
@@ -152,7 +155,9 @@ class Scenario(_Part):
             phases=phases,
             repeat=None if repeat == 1 else repeat,
         )
-        return yaml.safe_dump(document, sort_keys=False, allow_unicode=True, width=math.inf)
+
+    def to_yaml(self) -> str:
+        return yaml.safe_dump(self.canonical(), sort_keys=False, allow_unicode=True, width=math.inf)
 
 
 def _filled(**values: object) -> dict[str, object]:
