@@ -1,0 +1,31 @@
+"""`report`: a recording as one HTML page."""
+
+from pathlib import Path
+
+import click
+
+from triton_chaos.text import printable
+
+
+@click.command("report")
+@click.argument("recording", type=click.Path(path_type=Path))
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    default="report.html",
+    show_default=True,
+    metavar="FILE.html",
+    help="Where to write the page.",
+)
+@click.option("--show-secrets", is_flag=True, help="Do not mask credentials.")
+def command(recording: Path, output: Path, show_secrets: bool) -> None:
+    """Make a recording into one HTML page that works offline: the verdict, a timeline, plots and the log.
+
+    RECORDING is a recording's folder, or one segment file in it. The page holds no tensor contents.
+    """
+    from triton_chaos.report import write_report
+
+    for problem in write_report(recording, output, show_secrets=show_secrets):
+        click.echo(printable(f"warning: {problem.message}"), err=True)
+    click.echo(printable(str(output)))

@@ -1,0 +1,20 @@
+"""Makes a recording into one HTML page. `collect` reads it into `tables`, and `page` adds the assets."""
+
+from os import PathLike
+from pathlib import Path
+
+from triton_chaos.export.output import new_file
+from triton_chaos.record.problems import Problem
+from triton_chaos.record.scan import Scan
+from triton_chaos.report.collect import collect
+from triton_chaos.report.page import render
+
+
+def write_report(
+    recording_path: str | PathLike[str], out_path: str | PathLike[str], *, show_secrets: bool = False
+) -> list[Problem]:
+    """Returns what is missing from the recording, which the page tells too."""
+    scan = Scan(recording_path)
+    with new_file(Path(out_path)) as file:
+        file.write(render(collect(scan, show_secrets=show_secrets)).encode())
+    return scan.problems.all()

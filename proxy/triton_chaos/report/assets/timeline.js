@@ -1,0 +1,193 @@
+// Draws the overview, the axis with its marks, and the rows of connections and streams.
+
+const TALLEST_LANES = 520;
+
+function addOverview(model, view) {
+  const canvas = byId("overview");
+  const span = view.last - view.first;
+  const x = (t) => GUTTER + ((t - view.first) / span) * view.width;
+  const timeAt = (at) => view.first + ((at - GUTTER) / view.width) * span;
+  const choose = (a, b) => view.show(timeAt(Math.min(a, b)), timeAt(Math.max(a, b)));
+  onDrag(canvas, () => null, choose, (at) => view.pan(timeAt(at) - (view.from + view.to) / 2));
+  view.on("draw", () => {
+    const context = freshContext(canvas);
+    const height = canvas.clientHeight;
+    const fill = (color, left, top, width) => {
+      context.fillStyle = view.color(color);
+      context.fillRect(left, top, width, height - top);
+    };
+    const before = (at) => lowerBound(model.frames.t, timeAt(GUTTER + at));
+    const counts = Array.from({ length: view.width / 2 }, (_, bin) => before(2 * bin + 2) - before(2 * bin));
+    const most = Math.max(1, ...counts);
+    fill("page", GUTTER, 0, view.width);
+    fill("chosen", x(view.from), 0, x(view.to) - x(view.from));
+    counts.forEach((frames, bin) => fill("control", GUTTER + 2 * bin, height - Math.ceil((frames / most) * (height - 4)), 2));
+    for (const t of [view.from, view.to]) fill("up", x(t) - 1, 0, 2);
+    for (const { t } of report.findings) fill("bad", x(t), 0, 2);
+    label(context, "Whole recording", 0, height / 2, view.color("quiet"));
+  });
+}
+
+function describeMark({ kind, data }) {
+  if (kind !== "server_exit") return `${kind.replace("_", " ")}: ${data.spec}`;
+  return `server exit: ${Object.values(data).filter((value) => typeof value !== "object").join(", ")}`;
+}
+
+function addAxis(model, view) {
+  const canvas = byId("axis");
+  const marks = [
+    ...report.findings.map(({ t, kind, message }) => ({ t, text: `${kind}: ${message}`, color: "bad" })),
+    ...report.marks.map((mark) => ({ t: mark.t, text: describeMark(mark), color: mark.data.spec ? "fault" : "bad" })),
+    ...report.problems.map(({ t, message }) => ({ t, text: message, color: "ended" })),
+  ];
+  const log = { starts: model.log.t, ends: model.log.t };
+  view.on("draw", () => {
+    const context = freshContext(canvas);
+    const { times, digits } = gridTimes(view);
+    label(context, "Events", 0, 24, view.color("quiet"));
+    label(context, "Server log", 0, 40, view.color("quiet"));
+    drawOnAxis(view, context, () => {
+      for (const t of times) label(context, `${t.toFixed(digits)} s`, view.x(t) + 4, 9, view.color("quiet"));
+      drawMarks(view, context, marks);
+      context.fillStyle = view.color("ink");
+      eachRun(view, log, (x, width) => context.fillRect(x, 35, width + 1, 10));
+    });
+  });
+  makeInteractive(view, canvas, (x, y) => {
+    if (y < 32) return { lines: marks.filter(({ t }) => Math.abs(view.x(t) - x) < 6).map(({ text }) => text) };
+    const row = itemNear(view, log, x);
+    if (row === undefined) return null;
+    const click = () => view.dispatchEvent(new CustomEvent("log", { detail: row }));
+    return { lines: [model.log.say("line", row)], click };
+  });
+}
+
+/** Where labels would overlap, the earlier in the list wins. */
+function drawMarks(view, context, marks) {
+  const taken = [];
+  for (const { t, text, color } of marks.filter((mark) => mark.t >= view.from && mark.t <= view.to)) {
+    const [x, words] = [Math.floor(view.x(t)), inert(text.slice(0, 70))];
+    const width = context.measureText(words).width + 12;
+    const left = x + width < GUTTER + view.width ? x : x - width;
+    context.fillStyle = view.color(color);
+    context.fillRect(x, 18, 2, 12);
+    if (taken.some(([from, to]) => left < to && left + width > from)) continue;
+    taken.push([left, left + width]);
+    label(context, words, left + 6, 24, view.color(color));
+  }
+}
+
+function addLanes(model, view) {
+  const [scroller, canvas] = [byId("lanes-scroll"), byId("lanes")];
+  const rows = layOut(model);
+  const bottoms = rows.map((row) => row.y + row.height);
+  const total = (bottoms.at(-1) ?? 0) + 4;
+  const height = Math.min(total, TALLEST_LANES);
+  scroller.style.height = canvas.style.height = `${height}px`;
+  scroller.lastElementChild.style.height = `${total - height}px`;
+  scroller.onscroll = () => view.redraw();
+  view.on("selection", () => {
+    const row = (view.selection?.call ?? view.selection?.connection)?.row;
+    if (row) scroller.scrollTop = clamp(scroller.scrollTop, row.y + row.height - height, row.y);
+  });
+  view.on("draw", () => {
+    const context = freshContext(canvas);
+    const top = scroller.scrollTop;
+    const visible = rows.slice(lowerBound(bottoms, top), lowerBound(bottoms, top + height) + 1);
+    for (const row of visible) if (row.isTrack) drawTrackName(view, context, row, row.y - top);
+    drawOnAxis(view, context, () => {
+      for (const row of visible) drawRow(view, context, row, row.y - top);
+      drawSelection(model, view, context, top);
+    });
+  });
+  makeInteractive(view, canvas, (x, y) => {
+    const row = rows[lowerBound(bottoms, y + scroller.scrollTop)];
+    return row && findInRow(model, view, row, Math.max(x, GUTTER), y + scroller.scrollTop - row.y);
+  });
+}
+
+function drawTrackName(view, context, row, y) {
+  const { starts, ends, items } = row.layers[0];
+  const [first, last] = [lowerBound(ends, view.from), lowerBound(starts, view.to) - 1];
+  context.fillStyle = view.color("rule");
+  context.fillRect(0, y - 2, GUTTER + view.width, 1);
+  if (last < first) return;
+  label(context, `Connection ${items[first].id}`, 0, y + 7, view.color("ink"));
+  if (last > first) label(context, `+${count(last - first)}`, GUTTER - 6, y + 7, view.color("quiet"), "right");
+}
+
+const layersShown = (view, row) => row.layers.filter((layer) => (layer.peer ?? view.peer) === view.peer);
+
+function drawRow(view, context, row, top) {
+  for (const layer of layersShown(view, row)) {
+    const y = top + layer.y;
+    const extra = layer.kind === "frame" && layer.color !== "control" ? 1 : 0;
+    context.fillStyle = view.color(layer.color);
+    eachRun(view, layer, (x, width) => {
+      if (layer.kind !== "action") return context.fillRect(x, y, width + extra, layer.height);
+      context.beginPath();
+      for (const [dx, dy] of [[-4, -3], [width + 4, -3], [width, 3], [0, 3]]) context.lineTo(x + dx, y + dy);
+      context.fill();
+    });
+  }
+}
+
+function drawSelection(model, view, context, top) {
+  if (!view.selection) return;
+  const { start, end, row } = view.selection.call ?? view.selection.connection;
+  const [left, right] = [start, end].map((t) => clamp(Math.floor(view.x(t)), 0, GUTTER + view.width + 9));
+  context.strokeStyle = view.color("ink");
+  context.strokeRect(left - 1.5, row.y - top - 0.5, right - left + 4, row.height);
+}
+
+function findInRow(model, view, row, x, y) {
+  for (const layer of layersShown(view, row).reverse()) {
+    const isSpan = layer.kind === "call" || layer.kind === "connection";
+    const bottom = layer.y + (layer.kind === "action" ? 3 : layer.height + 1);
+    const item = isSpan || (y >= layer.y && y < bottom) ? itemNear(view, layer, x) : undefined;
+    if (item === undefined) continue;
+    const { lines, selection } = explain(model, layer.kind, item);
+    return { lines, click: () => view.select(selection) };
+  }
+  return null;
+}
+
+/** What the tooltip of a thing says, and what a click on it selects. */
+function explain(model, kind, item) {
+  const within = (connection, call) => {
+    return { connection, call, request: call?.requests.length === 1 ? call.requests[0] : undefined };
+  };
+  if (kind === "connection") return { lines: model.describeConnection(item), selection: within(item) };
+  if (kind === "call") return { lines: model.describeCall(item), selection: within(item.connection, item) };
+  if (kind === "request") {
+    const call = model.callOfRequest[item];
+    return { lines: model.describeRequest(item), selection: { connection: call.connection, call, request: item } };
+  }
+  if (kind === "frame") {
+    const selection = within(model.connections.get(model.frames.conn[item]), model.callOfFrame[item]);
+    return { lines: model.describeFrame(item), selection: { ...selection, frame: item } };
+  }
+  const connection = model.connections.get(model.actions.conn[item]);
+  const selection = within(connection, connection.calls.get(model.actions.stream[item]));
+  return { lines: model.describeAction(item), selection };
+}
+
+function addLegend() {
+  const key = (symbol, color, text) => {
+    const swatch = el("span", `${symbol} `);
+    swatch.style.color = `var(--${color})`;
+    return el("span", swatch, text);
+  };
+  byId("legend").append(
+    el("b", "Frames (upper: to the server)"),
+    ...[["headers", "HEADERS"], ["data", "DATA"], ["ping", "PING"], ["bad", "reset, GOAWAY, close"], ["control", "other"]]
+      .map((pair) => key("▮", ...pair)),
+    key("▼", "fault", "fault"),
+    el("b", "Requests"),
+    ...[["ok", "OK"], ["ended", "cancelled"], ["bad", "failed or unfinished"]].map((pair) => key("▬", ...pair)),
+    el("b", "Plots"),
+    key("●", "up", "to the server"),
+    key("●", "down", "to the client"),
+    key("┅", "quiet", "initial window"),
+  );
+}

@@ -1,0 +1,130 @@
+// The top of the page: what was found, what the faults did, and what is missing.
+
+const SHOWN_FINDINGS = 20;
+const SHOWN_IN_FLIGHT = 100;
+const FRAMES_BEFORE_FINDING = 1000;
+
+const asText = (value) => (typeof value === "object" && value !== null ? JSON.stringify(value) : String(value));
+
+function showVerdict() {
+  const { findings, meta } = report;
+  const more = findings.length > 1 ? ` (and ${many(findings.length - 1, "more finding")})` : "";
+  const unfinished = report.problems.some(({ kind }) => kind === "unfinished");
+  const calm = unfinished ? "No findings as far as the recording goes" : "No findings";
+  const worst = findings.find(({ kind }) => kind === "crash") ?? findings[0];
+  const verdict = inert(worst ? worst.message.slice(0, 200) + more : calm);
+  byId("verdict").append(el(`span.${worst ? "bad" : unfinished ? "ended" : "ok"}`, verdict));
+  document.title = `${verdict} · triton-chaos-proxy`;
+  const facts = [
+    `Recording ${report.name}`,
+    `${new Date(report.started * 1000).toJSON()?.slice(0, 19).replace("T", " ")} UTC`,
+    duration(report.end),
+    meta.triton ? `Triton ${meta.triton}` : meta.upstream && `upstream ${meta.upstream}`,
+    "seed" in meta && `seed ${meta.seed}`,
+    `triton-chaos-proxy ${meta.version ?? ""}`,
+    report.masked ? "credentials masked" : "credentials NOT masked",
+  ];
+  byId("facts").append(inert(facts.filter(Boolean).join(" · ")));
+  byId("findings").append(...findings.slice(0, SHOWN_FINDINGS).map(findingCard));
+  if (findings.length > SHOWN_FINDINGS) {
+    const rest = findings.slice(SHOWN_FINDINGS).map(({ t, kind, message }) => [`${t.toFixed(3)} s`, kind, message]);
+    byId("findings").append(el("div.card.finding", table(["at", "kind", "later findings"], rest)));
+  }
+  showFaults();
+  showProblems();
+}
+
+function findingCard({ t, kind, message, model, evidence }) {
+  const { signature, ...rest } = evidence;
+  const given = Object.entries(rest).filter(([, value]) => value !== null && !["[]", "{}", ""].includes(asText(value)));
+  const long = given.filter(([, value]) => typeof value === "object");
+  const short = given.filter(([, value]) => typeof value !== "object");
+  return el(
+    "article.card.finding",
+    el("div.bar", el("h2", `${kind} at ${t.toFixed(3)} s${model ? `, model ${model}` : ""}`), el("span", message)),
+    signature && el("p", el("span.quiet", "Signature "), el("code", asText(signature))),
+    short.length > 0 && el("p", ...short.flatMap(([name, value]) => [el("span.quiet", `${name} `), el("code", value), "\u2003"])),
+    ...long.map(([name, value]) => evidenceDetails(name.replaceAll("_", " "), value)),
+  );
+}
+
+function evidenceDetails(name, value) {
+  if (!Array.isArray(value)) return el("details", el("summary", name), el("pre", JSON.stringify(value, null, 2)));
+  const summary = el("summary", `${name} (${count(value.length)})`);
+  if (value.some((each) => each?.constructor !== Object)) return el("details", summary, el("pre", value.map(asText).join("\n")));
+  const names = [...new Set(value.flatMap(Object.keys))];
+  return el("details", summary, table(names, value.map((each) => names.map((key) => asText(each[key] ?? "")))));
+}
+
+function showFaults() {
+  const rows = report.faults.map(({ spec, matched, fired, unit, details, notes }) => {
+    const remarks = [...Object.entries(details ?? {}).map((pair) => pair.join(" ")), ...[notes ?? []].flat()];
+    return [
+      el("code.fault", spec),
+      matched === undefined ? "unknown" : many(matched, unit ?? "unit"),
+      fired ? count(fired) : el("span.ended", "never"),
+      remarks.join("; "),
+    ];
+  });
+  byId("faults").append(rows.length ? table(["spec", "matched", "fired", ""], rows) : el("p.quiet", "None was armed."));
+}
+
+function showProblems() {
+  const nouns = { actions: "actions of faults", log: "log lines" };
+  const bounds = Object.entries(report.tables)
+    .filter(([, { left_out }]) => left_out)
+    .map(([name, { left_out }]) => `The oldest ${count(left_out)} ${nouns[name] ?? name} are left out. The recording has them.`);
+  const lines = [...bounds, ...report.problems.map(({ message }) => message)];
+  byId("problems").hidden = !lines.length;
+  byId("problems").append(el("div.scrolls", ...lines.map((line) => el("p", line))));
+}
+
+function showModels({ requests }) {
+  const models = new Map();
+  requests.latency.forEach((latency, row) => {
+    const model = getOrMake(models, requests.say("model", row), () => ({ total: 0, statuses: new Map(), times: [] }));
+    const status = requests.say("status", row);
+    model.total++;
+    model.statuses.set(status, (model.statuses.get(status) ?? 0) + 1);
+    if (Number.isFinite(latency)) model.times.push(latency / 1e6);
+  });
+  const busiest = [...models].sort((a, b) => b[1].total - a[1].total).slice(0, 256);
+  const rows = busiest.map(([name, { total, statuses, times }]) => {
+    const sorted = Float64Array.from(times).sort();
+    const percentile = (share) => duration(sorted[Math.ceil(sorted.length * share) - 1]);
+    const outcomes = [...statuses].map(([status, n]) => el(`span.${toneOf(status)}`, `${status}\u00a0${count(n)}\u2003`));
+    return [name, count(total), percentile(0.5), percentile(0.99), el("span", ...outcomes)];
+  });
+  const heading = ["model", "requests", "latency p50", "p99", "statuses"];
+  byId("models").append(rows.length ? table(heading, rows) : el("p.quiet", "No inference request."));
+}
+
+/** Counts the frames on the server's leg only, since clients go on knocking after a crash. */
+function zoomToFinding({ frames }, view, { t }) {
+  let row = lowerBound(frames.t, t);
+  for (let left = FRAMES_BEFORE_FINDING; left && row; ) if (peerOf(frames.leg[--row]) === "server") left--;
+  view.showAround(frames.t[row] < t ? frames.t[row] : t - 1, t);
+}
+
+/** Adds to each finding what only the frames can tell. */
+function linkFindings(model, view) {
+  const { requests } = model;
+  const goTo = (action) => () => {
+    action();
+    byId("timeline").scrollIntoView();
+  };
+  report.findings.slice(0, SHOWN_FINDINGS).forEach((finding, index) => {
+    const card = byId("findings").children[index];
+    const show = button("Show on the timeline", goTo(() => zoomToFinding(model, view, finding)));
+    card.firstChild.append(el("span.end", show));
+    const open = model.inFlightAt(finding);
+    const rows = open.slice(0, SHOWN_IN_FLIGHT).map((row) => [
+      `${requests.t[row].toFixed(6)} s`,
+      ...[requests.conn[row], requests.stream[row], requests.say("model", row), requests.say("id", row)],
+      ...[requests.responses[row], requests.say("faults", row), button("Frames", goTo(() => showRequest(model, view, row)))],
+    ]);
+    const heading = ["since", "connection", "stream", "model", "id", "responses", "faults", ""];
+    const summary = `${many(open.length, "request")} in flight${open.length > rows.length ? `, the oldest ${rows.length} listed` : ""}`;
+    card.append(open.length ? el("details", el("summary", summary), table(heading, rows)) : el("p.quiet", "No request was in flight."));
+  });
+}

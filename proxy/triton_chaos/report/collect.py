@@ -1,0 +1,179 @@
+"""Reads all that the page shows: the frames, then the requests, then the events and notes.
+
+Frames come first because their headers tell the redactor which values to look for in the rest.
+"""
+
+import json
+import math
+from collections import Counter
+from dataclasses import asdict
+from functools import lru_cache
+from typing import Any
+
+from triton_chaos.export.redact import NoRedactor, Redactor
+from triton_chaos.record import events
+from triton_chaos.record.calls import CONNECTION_LOST, IN_FLIGHT
+from triton_chaos.record.filters import Filter
+from triton_chaos.record.frames import Frame, frames
+from triton_chaos.record.requests import Request, requests
+from triton_chaos.record.scan import Scan
+from triton_chaos.record.summary import finding_of
+from triton_chaos.report.tables import BYTE, NUMBER, TEXT, TIME, Table
+
+MOST_FRAMES = 2_000_000
+MOST_REQUESTS = 400_000
+MOST_EVENTS = 200_000
+"""Each of: connections, actions of faults, and lines of the server's log."""
+_MOST_NOTES = 1000
+_LEGS = {("client", "recv"): 0, ("server", "sent"): 1, ("server", "recv"): 2, ("client", "sent"): 3}
+_WINDOWS = ("window", "connection_window")
+
+
+def collect(scan: Scan, *, show_secrets: bool) -> dict[str, Any]:
+    redactor = NoRedactor() if show_secrets else Redactor()
+    tables = {"frames": _frames(scan, redactor), "requests": _requests(Scan(scan.path), redactor)}
+    story = _Story(redactor)
+    for event in Scan(scan.path, chunks=False):
+        story.add(event)
+    tables |= story.finish()
+    facts = {
+        "started": scan.header.started,
+        "end": scan.t,
+        "meta": scan.header.meta,
+        "findings": story.findings,
+        "faults": story.faults(),
+        "marks": story.marks,
+        "problems": [asdict(problem) for problem in scan.problems.all()],
+    }
+    # JavaScript reads neither NaN nor Infinity as JSON.
+    facts = json.loads(json.dumps(redactor.data(facts)), parse_constant=str)
+    packed = {name: table.as_json() for name, table in tables.items()}
+    return {**facts, "name": scan.path.resolve().name, "masked": not show_secrets, "tables": packed}
+
+
+def _frames(scan: Scan, redactor: Redactor) -> Table:
+    where = {"t": TIME, "conn": NUMBER, "leg": BYTE, "stream": NUMBER, "client_stream": NUMBER}
+    what = {"type": TEXT, "length": NUMBER, "fault": TEXT, "text": TEXT}
+    table = Table(MOST_FRAMES, **where, **what, **dict.fromkeys(_WINDOWS, NUMBER))
+
+    @lru_cache(maxsize=256)
+    def header_lines(headers: tuple[tuple[str, str], ...]) -> str:
+        return "".join(f"\n{name}: {redactor.header(name, value)}" for name, value in headers)
+
+    for frame in frames(scan, Filter(), show_secrets=True):
+        details = frame.details
+        window = details.pop("window", details.get("settings", {}).get("INITIAL_WINDOW_SIZE", math.nan))
+        shared, headers = details.pop("connection_window", math.nan), details.pop("headers", None)
+        text = _frame_text(frame, redactor) if details else " ".join(frame.flags)
+        if headers:
+            text += header_lines(headers)
+        place = frame.t, frame.conn, _LEGS[frame.peer, frame.dir], frame.stream, frame.client_stream
+        table.add(*place, frame.type, frame.length, frame.fault or "", text, window, shared)
+    return table
+
+
+def _frame_text(frame: Frame, redactor: Redactor) -> str:
+    details = frame.details.get("settings") or frame.details
+    pairs = (
+        f"{name}={redactor.text(value) if name in ('debug', 'reason') else value}"
+        for name, value in details.items()
+        if value != ""
+    )
+    return " ".join([*frame.flags, *pairs])
+
+
+def _requests(scan: Scan, redactor: Redactor) -> Table:
+    where = {"t": TIME, "conn": NUMBER, "stream": NUMBER, "latency": NUMBER, "first_response": NUMBER}
+    what = dict.fromkeys(("method", "model", "id", "status", "error", "faults", "text"), TEXT)
+    table = Table(MOST_REQUESTS, **where, **what, responses=NUMBER, lost=BYTE)
+    masked = lru_cache(maxsize=256)(redactor.text)
+    for each in requests(scan, Filter(), show_secrets=True):
+        latency = math.inf if each.status == IN_FLIGHT else _micros(each.latency)
+        place = each.t, each.conn, each.stream, latency, _micros(each.first_response)
+        outcome = each.status, masked(each.error or ""), ", ".join(each.faults), _request_text(each, redactor)
+        lost = each.error == CONNECTION_LOST
+        table.add(*place, each.method, each.model or "?", each.id, *outcome, each.responses, lost)
+    return table
+
+
+def _micros(seconds: float | None) -> float:
+    return math.nan if seconds is None else round(seconds * 1e6, 0)
+
+
+def _request_text(request: Request, redactor: Redactor) -> str:
+    inputs, outputs = (
+        " ".join(f"{each.name}:{each.datatype}{list(each.shape)}" for each in tensors)
+        for tensors in (request.inputs, request.outputs)
+    )
+    words = [inputs, f"→ {outputs}" if outputs else ""]
+    if request.parameters:
+        words.append(json.dumps(redactor.data(request.parameters), ensure_ascii=False))
+    if request.partial:
+        words.append("(partly recorded)")
+    return " ".join(filter(None, words))
+
+
+class _Story:
+    """What happened beside the frames."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        self.findings: list[dict[str, Any]] = []
+        self.marks: list[dict[str, Any]] = []
+        """Moments that concern every connection."""
+        self._redactor = redactor
+        self._log = Table(MOST_EVENTS, t=TIME, line=TEXT)
+        self._actions = Table(MOST_EVENTS, t=TIME, conn=NUMBER, stream=NUMBER, fault=TEXT, action=TEXT)
+        self._connections = Table(MOST_EVENTS, t=TIME, conn=NUMBER, closed=NUMBER, client=TEXT, reason=TEXT)
+        self._open: dict[int, tuple[float, str]] = {}
+        self._acted: Counter[str] = Counter()
+        self._added: list[dict[str, Any]] = []
+        self._figures: list[dict[str, Any]] | None = None
+
+    def add(self, event: events.Chunk | events.Event) -> None:
+        match event:
+            case events.Opened():
+                self._open[event.conn] = event.t, event.client
+            case events.Checkpoint():
+                self._open |= {each.id: (each.started, each.client) for each in event.connections}
+            case events.Closed() if event.conn in self._open:
+                self._close(event.conn, event.t, self._redactor.text(event.reason))
+            case events.Fired():
+                self._acted[event.fault] += 1
+                self._actions.add(*event[:4], self._redactor.text(event.action))
+            case events.Note():
+                self._note(event)
+
+    def finish(self) -> dict[str, Table]:
+        for conn in list(self._open):
+            self._close(conn, math.nan, "")
+        return {"connections": self._connections, "actions": self._actions, "log": self._log}
+
+    def faults(self) -> list[dict[str, Any]]:
+        """Only a run that ended in good order tells what each fault matched."""
+        if self._figures is not None:
+            return self._figures
+        specs: dict[str, dict[str, None]] = {name: {} for name in self._acted}
+        for added in self._added:
+            specs.setdefault(str(added.get("name")), {})[str(added.get("spec"))] = None
+        return [
+            {"spec": "; ".join(texts) or name, "fired": self._acted[name]} for name, texts in specs.items()
+        ]
+
+    def _close(self, conn: int, t: float, reason: str) -> None:
+        opened, client = self._open.pop(conn)
+        self._connections.add(opened, conn, t, client, reason)
+
+    def _note(self, note: events.Note) -> None:
+        data = note.data
+        if note.kind == "server_log":
+            self._log.add(note.t, self._redactor.text(str(data.get("line", ""))))
+        elif note.kind == "finding" and len(self.findings) < _MOST_NOTES:
+            self.findings.append(asdict(finding_of(note)))
+        elif note.kind == "summary" and isinstance(faults := data.get("faults"), list):
+            self._figures = [each for each in faults if isinstance(each, dict)]
+        elif note.kind == "server_exit" or (
+            note.kind in ("fault_added", "fault_removed") and len(self.marks) < _MOST_NOTES
+        ):
+            self.marks.append({"t": note.t, "kind": note.kind, "data": data})
+            if note.kind == "fault_added":
+                self._added.append(data)
