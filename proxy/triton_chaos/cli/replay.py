@@ -1,0 +1,174 @@
+"""`replay`: sends a recording's traffic to a server again."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import signal
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from triton_chaos import units
+from triton_chaos.cli.filters import filter_options
+from triton_chaos.cli.options import ADDRESS, TIME, Parsed, fault_file_option, upstream_tls_options
+from triton_chaos.cli.server_options import ServerOptions, server_options
+from triton_chaos.cli.watch_options import watch_options
+from triton_chaos.errors import InputError
+
+if TYPE_CHECKING:
+    from triton_chaos.lab.server import TritonServer
+    from triton_chaos.record import Filter
+    from triton_chaos.replay.result import ReplayResult
+    from triton_chaos.replay.run import Progress, Replay
+    from triton_chaos.watch.options import Watch
+
+_PATH = click.Path(path_type=Path)
+_NUMBER = Parsed("X", units.parse_number)
+
+
+def _speed(text: str) -> float | str:
+    try:
+        return "max" if text.lower() == "max" else units.parse_number(text.removesuffix("x"))
+    except InputError:
+        raise InputError(f"{text!r} is neither a factor, such as 10, nor max") from None
+
+
+def _header(text: str) -> tuple[str, str]:
+    name = text.replace("=", ":").partition(":")[0]
+    if name == text:
+        raise InputError("a header is NAME: VALUE, such as 'authorization: Bearer abc'")
+    return name.strip(), text[len(name) + 1 :].strip()
+
+
+@click.command("replay")
+@click.argument("recording", type=_PATH)
+@click.option("--upstream", type=ADDRESS, help="Triton's gRPC port.")
+@click.option("--http-upstream", type=ADDRESS, help="Triton's HTTP port.  [default: --upstream]")
+@click.option("--triton", metavar="RELEASE", help="Install and start this Triton instead, such as 2.46.")
+@click.option("--wire", is_flag=True, help="Replay what the server was sent, faults included.")
+@click.option("--speed", type=Parsed("X|max", _speed), default="1", help="Play this many times as fast.")
+@click.option("--loop", is_flag=True, help="Repeat it, until a finding, --for, --passes or Ctrl-C.")
+@click.option("--for", "duration", type=TIME, help="Ask nothing more after this long.")
+@click.option("--passes", type=click.IntRange(1), metavar="N", help="Play it N times in a row.")
+@click.option("--copies", type=int, default=1, metavar="N", help="Play N copies side by side.")
+@click.option(
+    "--header",
+    multiple=True,
+    type=Parsed("'NAME: VALUE'", _header),
+    help="Send this instead of the recorded header. May be repeated.",
+)
+@click.option("--fault", "faults", multiple=True, metavar="SPEC", help="Add a fault. May be repeated.")
+@fault_file_option
+@click.option("--scenario", type=_PATH, metavar="FILE", help="Faults and timed phases, in YAML or JSON.")
+@click.option("--seed", type=int, help="For the faults' draws.  [default: the scenario's, or random]")
+@click.option("--rtol", type=_NUMBER, help="Relative tolerance for floats.  [default: 1e-4]")
+@click.option("--atol", type=_NUMBER, help="Absolute tolerance for floats.  [default: 1e-6]")
+@click.option("--no-compare", is_flag=True, help="Do not compare the answers.")
+@click.option("--shared-memory", is_flag=True, help="Also send requests that use shared memory.")
+@click.option("--server-changes", is_flag=True, help="Also load, unload, register and change settings.")
+@click.option("--timeout", type=TIME, help="Give up on a silent call.  [default: --stall-after and 5s]")
+@click.option("--record", type=_PATH, help="Record the replay into this folder.")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@filter_options(fault_flag="--recorded-fault")
+@click.option("--no-watch", is_flag=True, help="Run no watchdog.")
+@watch_options
+@server_options
+@upstream_tls_options
+def command(
+    recording: Path,
+    upstream: str | None,
+    triton: str | None,
+    server_options: ServerOptions,
+    loop: bool,
+    passes: int | None,
+    header: tuple[tuple[str, str], ...],
+    fault_files: tuple[Path, ...],
+    no_compare: bool,
+    as_json: bool,
+    wanted: Filter,
+    no_watch: bool,
+    watch: Watch,
+    **options: Any,
+) -> int:
+    """Send a recording's traffic to a server again, and compare the answers.
+
+    \b
+      triton-chaos-proxy replay RECORDING --upstream localhost:8001 --speed 10
+      triton-chaos-proxy replay RECORDING --triton 2.51 --wire --loop --for 30s
+
+    It exits with 1 if an answer differs or the watchdog finds something.
+    """
+    server = _server(upstream, triton, server_options, options)
+
+    from triton_chaos.cli.session import _allow_many_sockets
+    from triton_chaos.replay.run import Replay
+
+    options = {name: value for name, value in options.items() if value is not None}
+    options |= {"loop": passes or loop, "headers": dict(header), "filter": wanted, "compare": not no_compare}
+    replay = Replay(recording, server, watch=None if no_watch else watch, **options)
+    _allow_many_sockets()
+    with _progress(replay) as progress:
+        result = replay.run(progress)
+    click.echo(json.dumps(result.to_dict(), indent=2) if as_json else str(result))
+    if not result.ok:
+        return 1
+    if replay.stopped and not (loop and not passes):
+        raise click.Abort
+    return 0
+
+
+def _server(
+    upstream: str | None, release: str | None, own: ServerOptions, options: dict[str, Any]
+) -> str | TritonServer:
+    if not (release or own.is_own_server):
+        if not upstream:
+            raise InputError("name a server with --upstream HOST:PORT, or start one with --triton 2.51")
+        if own:
+            raise InputError("--model-repository and the --triton-* options need --triton, not --upstream")
+        return upstream
+    if upstream or options["http_upstream"]:
+        raise InputError("give either --upstream or a Triton to start, not both")
+    return own.server(release, log_path=options["record"] and options["record"] / "server.log")
+
+
+@contextlib.contextmanager
+def _progress(replay: Replay) -> Iterator[Progress]:
+    """Once traffic flows, a signal ends the replay with a result. A terminal also gets a bar."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+    from triton_chaos.record.scan import Scan
+
+    playing, share, length = False, 0.0, 0.0
+
+    def stop(*_: object) -> None:
+        if not playing:
+            raise KeyboardInterrupt
+        replay.stopped = True
+
+    def show(result: ReplayResult, position: float) -> None:
+        nonlocal playing, share
+        playing, plan = True, replay.plan
+        passes = (result.passes - 1 + position / max(length, 1e-9)) / plan.passes
+        share = max(share, passes, result.seconds / plan.duration)
+        counts = f"pass {result.passes}: {result.requests} requests, {result.differed} differed"
+        bar.update(task, completed=share, description=counts, visible=True)
+
+    signal.signal(signal.SIGINT, stop)
+    signal.signal(signal.SIGTERM, stop)
+    if terminal := sys.stderr.isatty():
+        scan = Scan(replay.path, chunks=False)
+        for _ in scan:
+            pass
+        length = scan.t
+    columns = (BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}"))
+    bar = Progress(
+        *columns, console=Console(stderr=True), transient=True, refresh_per_second=4, disable=not terminal
+    )
+    task = bar.add_task("", total=1, visible=False)
+    with bar if terminal else contextlib.nullcontext():
+        yield show

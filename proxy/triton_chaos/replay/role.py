@@ -1,0 +1,203 @@
+"""The actions of one recorded call, and how far its answer had come before each."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from triton_chaos.record.calls import Call
+from triton_chaos.record.contents import read_request
+from triton_chaos.record.messages import Message
+from triton_chaos.record.pieces import Fading, Piece
+from triton_chaos.replay import actions
+from triton_chaos.replay.actions import HEADED, OVER, UNANSWERED, Action, Anchor, Mark, Park, Reset
+from triton_chaos.replay.answers import Answer, Outcome, read_answer
+from triton_chaos.replay.payload import Payload
+from triton_chaos.replay.plan import Plan
+from triton_chaos.replay.selection import changes_server
+from triton_chaos.wire.grpc import PREFIX
+from triton_chaos.wire.http2 import frames
+
+
+class Progress:
+    """Follows an answer, recorded or live."""
+
+    def __init__(self) -> None:
+        self.mark: Mark = UNANSWERED
+        self.t = 0.0
+
+    def see(self, piece: Piece) -> None:
+        """A frame from the server, before the responses that it completes."""
+        if piece.type in (frames.HEADERS, frames.DATA):
+            count, size = max(self.mark, HEADED)
+            size += len(piece.data) + piece.omitted if piece.type == frames.DATA else 0
+            self.mark, self.t = (count, size), piece.t
+
+    def respond(self, *, counted: bool = True) -> None:
+        self.mark = (max(self.mark, HEADED)[0] + counted, 0)
+
+
+class _Cut(NamedTuple):
+    """Request bytes that crossed the wire together."""
+
+    size: int
+    t: float
+    mark: Mark
+    mark_t: float
+
+
+class Role:
+    def __init__(self, call: Call, number: int, plan: Plan, emit: Callable[[Action], None]) -> None:
+        self.call, self.number, self._plan, self._emit = call, number, plan, emit
+        self.streamed = call.request_headers.endpoint == "stream"
+        self.wanted = True
+        self.opened = self.dropped = self.left_out = False
+        self._half_closed = False
+        self._progress = Progress()
+        self._performed, self._performed_t = 0, call.started
+        self._cuts: deque[_Cut] = deque()
+        self._early: deque[Action] = deque(maxlen=1024)
+        """What happened before its first request was whole."""
+        self._ending: Action | None = None
+        self._models: tuple[Fading[str, set[str | None]], ...] = (Fading(), Fading()) if self.streamed else ()
+        """By id: the models of the requests that were left out, and of those that are sent."""
+        self._doubted = False
+        self._error: str | None = None
+
+    @property
+    def anchor(self) -> Anchor:
+        return Anchor(
+            self.number, self._performed, self._progress.mark, max(self._progress.t, self._performed_t)
+        )
+
+    def see(self, piece: Piece, outgoing: bool) -> None:
+        """Each frame of the call, before the messages that it completes."""
+        code = int.from_bytes(piece.data[:4], "big") if piece.type != frames.DATA else 0
+        if not outgoing:
+            self._progress.see(piece)
+        elif piece.type == frames.DATA and self.wanted and (size := len(piece.data) + piece.omitted):
+            self._cuts.append(_Cut(size, *self._moment(piece.t)))
+        elif piece.type == frames.RST_STREAM:
+            self.drop(Reset, piece.t, code)
+        elif piece.type == frames.WINDOW_UPDATE and self._plan.wire:
+            self._act(actions.Credit(*self._step(piece.t), code & frames.MAX_31))
+
+    def open(self, link: int, first: Payload | None, after: Anchor | None, follows: Anchor | None) -> None:
+        call, self.opened = self.call, True
+        where = (call.started, self.number, call.conn, call.client_stream)
+        kind = (bool(call.client_stream), changes_server(call.request_headers, first))
+        self._emit(actions.Open(*where, link, call.request_headers, first, after, follows, *kind))
+        self._performed = 1
+        if first is None:
+            self._catch_up()
+
+    def send(self, message: Message, payload: Payload, follows: Anchor | None, *, last: bool) -> None:
+        self._remember(payload.id, payload.model, sent=True)
+        cuts = self._take_cuts(message)
+        start = 0
+        for cut in cuts[:-1] if self._plan.wire else ():
+            self._catch_up(cut.t)
+            step = (cut.t, self.number, cut.mark, cut.mark_t)
+            self._act(actions.Send(*step, payload, start, start + cut.size, False, follows))
+            start, follows = start + cut.size, None
+        cut = cuts[-1 if self._plan.wire else 0]
+        self._catch_up(cut.t)
+        self._act(actions.Send(cut.t, self.number, cut.mark, cut.mark_t, payload, start, None, last, follows))
+        self._half_closed |= last
+        self._catch_up()
+
+    def leave_out(self, message: Message) -> None:
+        self.left_out = True
+        self._take_cuts(message)
+        if self.streamed:
+            contents = read_request(message, self.call.request_headers)
+            self._remember(contents.id, contents.model, sent=False)
+
+    def resume(self) -> None:
+        if not self.opened:
+            self.left_out = True
+            for request in self.call.open_requests if self.streamed else ():
+                self._remember(request.id, request.model, sent=False)
+
+    def respond(self, message: Message) -> None:
+        if not message.complete:
+            return
+        if not self.opened and self.streamed:
+            self._progress.respond(counted=False)
+            return
+        answer = read_answer(message, self.call, values=self._plan.compare and self.wanted)
+        self._error = None if self.streamed else answer.error
+        expected = not (self.streamed and self.left_out) or self._is_for_sent(answer, message.t)
+        self._progress.respond(counted=expected)
+        if expected:
+            self._act(actions.Expect(message.t, self.number, answer, self._progress.mark))
+
+    def doubt(self, t: float, reason: str) -> None:
+        if not self._doubted:
+            self._doubted = True
+            self._act(actions.Doubt(t, self.number, reason))
+
+    def half_close(self, t: float) -> None:
+        if not self._half_closed:
+            self._half_closed = True
+            self._act(actions.HalfClose(*self._step(t)))
+
+    def drop(self, kind: type[Reset] | type[Park], t: float, *details: int) -> None:
+        """Its client gave it up. That waits for `finish`, since part of a request may be pending."""
+        if not self.dropped:
+            self.dropped, self._ending = True, kind(*self._step(t), *details)
+
+    def finish(self, t: float) -> None:
+        call = self.call
+        if call.half_closed is not None and call.ended is not None and call.half_closed <= call.ended:
+            self.half_close(call.half_closed)
+        if self._ending:
+            self._act(self._ending)
+        t = t if call.ended is None else call.ended
+        self._act(actions.Finish(*self._step(t), Outcome.of(call, self._error)))
+        self._progress.mark, self._progress.t = OVER, t
+        self._models = ()
+
+    def _moment(self, t: float) -> tuple[float, Mark, float]:
+        return t, self._progress.mark, self._progress.t
+
+    def _step(self, t: float) -> tuple[float, int, Mark, float]:
+        return t, self.number, self._progress.mark, self._progress.t
+
+    def _act(self, action: Action) -> None:
+        if self.opened:
+            self._emit(action)
+            self._performed, self._performed_t = self._performed + 1, max(self._performed_t, action.t)
+        elif self.wanted:
+            self._early.append(action)
+
+    def _catch_up(self, t: float | None = None) -> None:
+        while self._early and (t is None or self._early[0].t < t):
+            self._act(self._early.popleft())
+
+    def _take_cuts(self, message: Message) -> list[_Cut]:
+        left, taken = message.size + PREFIX.size * self.call.request_headers.is_grpc, []
+        while self._cuts and left:
+            cut = self._cuts.popleft()
+            if cut.size > left:
+                self._cuts.appendleft(cut._replace(size=cut.size - left))
+            taken.append(cut._replace(size=min(left, cut.size)))
+            left -= taken[-1].size
+        return taken or [_Cut(0, *self._moment(message.t))]
+
+    def _remember(self, request_id: str, model: str | None, *, sent: bool) -> None:
+        if self._models:
+            known = self._models[sent]
+            if request_id not in known:
+                known[request_id] = set()
+                known.retire(request_id)
+            known[request_id].add(model)
+
+    def _is_for_sent(self, answer: Answer, t: float) -> bool:
+        """Triton's errors name no model."""
+        left_out, sent = (
+            answer.id in known and (answer.model is None or answer.model in known[answer.id])
+            for known in self._models
+        )
+        if left_out and sent:
+            self.doubt(t, "it shares its id with a request that was not sent")
+        return sent and not left_out

@@ -1,0 +1,183 @@
+"""A whole replay: the server, the proxy with its watchdog, the player on a thread of its own, and the verdict."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import math
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+from triton_chaos.address import Address
+from triton_chaos.errors import InputError, ServerFailure
+from triton_chaos.record.filters import Filter
+from triton_chaos.record.recording import Recording, anchored
+from triton_chaos.record.scan import Scan
+from triton_chaos.replay.plan import Plan, Tolerance
+from triton_chaos.replay.player import Player
+from triton_chaos.replay.result import ReplayResult
+from triton_chaos.replay.selection import Selection
+from triton_chaos.replay.stage import Stage
+from triton_chaos.replay.witness import WitnessedProxy
+from triton_chaos.serve.thread import LoopThread
+from triton_chaos.watch.options import Watch
+from triton_chaos.wire.peers import CLIENT, SERVER
+
+if TYPE_CHECKING:
+    from triton_chaos.lab.server import TritonServer
+    from triton_chaos.serve.tls import UpstreamTls
+
+_WATCH = Watch()
+_TICK_SECONDS = 0.1
+_VERDICT_SECONDS = 5.0
+"""By default a call is given up this long after the watchdog would have called it a hang."""
+
+Progress = Callable[[ReplayResult, float], object]
+"""Gets the counts so far, and the time that has been reached in the recording."""
+
+
+def replay(
+    recording: Recording | str | os.PathLike[str], upstream: str | TritonServer, **options: Any
+) -> ReplayResult:
+    """Sends a recording's traffic to `upstream` and compares the answers. It blocks, on any thread.
+
+    Args:
+        upstream: a gRPC address, or a `TritonServer`. One that is not running is started and stopped.
+        http_upstream: the server's HTTP address.
+        wire: replay what the server was sent, and not what the clients asked.
+        speed: a factor, or "max".
+        loop: True to repeat it until a finding or the `duration`, or a number of passes.
+        duration: seconds after which no more is asked.
+        copies: how many to play side by side.
+        headers: these replace the recorded ones of their names, on every call.
+        filter: a `Filter` that selects requests.
+        compare: False to use the recording as plain load.
+        rtol, atol: a float matches if `abs(live - recorded) <= atol + rtol * abs(recorded)`.
+        shared_memory: also send requests that use shared memory.
+        server_changes: also send calls that change the server.
+        timeout: seconds of silence after which a call is given up. Default: 5 more than `watch.stall_after`.
+        faults, scenario, seed, watch, upstream_tls, record: as for `ChaosProxy`, but `record` is off by default.
+
+    Raises InputError for a bad recording or option, and RunError if the upstream cannot be reached.
+    """
+    return Replay(recording, upstream, **options).run()
+
+
+class Replay:
+    def __init__(
+        self,
+        recording: Recording | str | os.PathLike[str],
+        upstream: str | TritonServer,
+        *,
+        http_upstream: str | None = None,
+        wire: bool = False,
+        speed: float | Literal["max"] = 1.0,
+        loop: bool | int = False,
+        duration: float | None = None,
+        copies: int = 1,
+        headers: Mapping[str, str] | None = None,
+        filter: Filter | None = None,
+        compare: bool = True,
+        rtol: float = 1e-4,
+        atol: float = 1e-6,
+        shared_memory: bool = False,
+        server_changes: bool = False,
+        timeout: float | None = None,
+        faults: Sequence[str] = (),
+        scenario: str | os.PathLike[str] | None = None,
+        seed: int | None = None,
+        watch: Watch | None = _WATCH,
+        upstream_tls: UpstreamTls | None = None,
+        record: str | os.PathLike[str] | bool = False,
+    ) -> None:
+        """Reads all that can be mistyped before anything is started."""
+        self.path = recording.path if isinstance(recording, Recording) else Path(recording)
+        Scan(self.path)
+        if not isinstance(record, bool) and Path(record).resolve() == self.path.resolve():
+            raise InputError("a replay cannot record into the recording that it plays")
+        self.plan = Plan(
+            wire=wire,
+            speed=math.inf if speed == "max" else speed,
+            passes=(math.inf if loop else 1) if isinstance(loop, bool) else loop,
+            duration=math.inf if duration is None else duration,
+            copies=copies,
+            headers=dict(headers or {}),
+            wanted=anchored(self.path, filter).for_calls(),
+            compare=compare,
+            tolerance=Tolerance(rtol, atol),
+            shared_memory=shared_memory,
+            server_changes=server_changes,
+            timeout=(watch or _WATCH).stall_after + _VERDICT_SECONDS if timeout is None else timeout,
+        )
+        self._proxy = WitnessedProxy(
+            upstream,
+            http_upstream=http_upstream,
+            faults=faults,
+            scenario=scenario,
+            seed=seed,
+            watch=watch,
+            upstream_tls=upstream_tls,
+            record=record,
+        )
+        self._result = ReplayResult(seed=self._proxy.seed or 0)
+        self.stopped = False
+        """Set it, from any thread or a signal handler, to end the replay at once."""
+
+    def run(self, progress: Progress | None = None) -> ReplayResult:
+        proxy, result = self._proxy, self._result
+        chosen = Selection(self.path, SERVER if self.plan.wire else CLIENT, self.plan.wanted)
+        with contextlib.ExitStack() as stack:
+            server = proxy.upstream
+            if not isinstance(server, str) and (server.pid is None or server.exit == "stopped"):
+                stack.enter_context(server)
+            thread = stack.enter_context(contextlib.closing(LoopThread()))
+            stack.enter_context(proxy)
+            stage = thread.call(self._stage)
+            playing = thread.call(lambda: asyncio.ensure_future(self._play(stage, chosen, progress)))
+            stack.callback(lambda: thread.run(self._clear(stage, playing)))
+            thread.run(asyncio.wait_for(playing, None))
+            if proxy.watch and not proxy.findings and not self.stopped:
+                with contextlib.suppress(ServerFailure):
+                    proxy.assert_healthy()
+        result.findings, result.faults = proxy.findings, proxy.summary()["faults"]
+        return result
+
+    def _stage(self) -> Stage:
+        proxy, server = self._proxy, self._proxy.upstream
+        grpc, http = (
+            (server, server) if isinstance(server, str) else (server.grpc_address, server.http_address)
+        )
+        upstreams = {
+            "grpc": str(Address.parse(grpc)),
+            "http": str(Address.parse(proxy.http_upstream or http)),
+        }
+        return Stage(self.plan, self._result, Address.parse(proxy.grpc_address), upstreams, proxy.witness)
+
+    async def _play(self, stage: Stage, chosen: Selection, progress: Progress | None) -> None:
+        started, player = time.monotonic(), Player(stage, self.path, chosen)
+        stage.clock.at(started + self.plan.duration, stage.end)
+        playing = asyncio.ensure_future(player.play())
+        ends = [playing, player.failure]
+        try:
+            while not (playing.done() or player.failure.done() or self.stopped or self._proxy.findings):
+                await asyncio.wait(ends, timeout=_TICK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+                self._result.seconds = round(time.monotonic() - started, 3)
+                if progress:
+                    progress(self._result, player.position)
+        finally:
+            playing.cancel()
+            await asyncio.wait([playing])
+        for each in (player.failure, playing):
+            if each.done() and not each.cancelled():
+                each.result()
+
+    async def _clear(self, stage: Stage, playing: asyncio.Future[None]) -> None:
+        self.stopped |= not playing.done()
+        await asyncio.wait([playing])
+        for channel in list(stage.channels):
+            channel.abort()
+        await asyncio.sleep(0)
+        stage.clock.close()

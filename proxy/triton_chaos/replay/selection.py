@@ -1,0 +1,89 @@
+"""Which calls and requests a replay sends."""
+
+import itertools
+import re
+from pathlib import Path
+from typing import Final
+
+from triton_chaos.record.calls import ENDED, REQUEST, STARTED, Call, steps
+from triton_chaos.record.filters import Filter
+from triton_chaos.record.requests import KEPT_BYTES, Request, RequestBook, selects
+from triton_chaos.record.scan import Scan
+from triton_chaos.replay.payload import Payload
+from triton_chaos.wire import kserve
+from triton_chaos.wire.headers import Headers
+from triton_chaos.wire.protobuf import walk
+
+SHARED_MEMORY: Final = "it uses shared memory (see --shared-memory)"
+CHANGES_SERVER: Final = "it may change the server (see --server-changes)"
+NOT_RECORDED: Final = "too little of it was recorded"
+NO_SEQUENCE_START: Final = "the start of its sequence is not replayed"
+OTHER_HOST: Final = "it asks for a tunnel or names a host in its path"
+
+_READING_METHODS = (
+    *("ServerLive", "ServerReady", "ServerMetadata", "RepositoryIndex"),
+    *("ModelReady", "ModelMetadata", "ModelConfig", "ModelStatistics"),
+    *("SystemSharedMemoryStatus", "CudaSharedMemoryStatus"),
+)
+_READING_PATHS = {kserve.SERVICE + method for method in _READING_METHODS}
+_READING_PATHS |= {"/grpc.health.v1.Health/Check", "/v2/repository/index"}
+_SETTINGS_PATH = re.compile(r".*/(?:TraceSetting|LogSettings)")
+
+
+def changes_server(headers: Headers, first: Payload | None) -> bool:
+    """Whatever is not known to be harmless may."""
+    if headers.endpoint or headers.path.partition("?")[0] in _READING_PATHS:
+        return False
+    if headers.is_grpc and first and _SETTINGS_PATH.fullmatch(headers.path):
+        # Field 1 holds the new settings. Without it the call only reads.
+        return first.compressed or any(number == 1 for number, _, _ in walk(first.data, 0, first.size))
+    return headers.get(":method") not in ("GET", "HEAD")
+
+
+def leaves_upstream(headers: Headers) -> bool:
+    return not headers.path.startswith("/") or bool(headers.get("upgrade"))
+
+
+class Selection:
+    """The filter's verdict on each request, in a bit. That may depend on how the request ended, so it takes a pass.
+
+    A ticket is drawn by each call as it starts, and by each request of a streaming call.
+    """
+
+    def __init__(self, path: Path, peer: int, wanted: Filter) -> None:
+        self.everything = wanted == Filter()
+        self._bits = bytearray()
+        if not self.everything:
+            self._decide(path, peer, wanted)
+
+    def __contains__(self, ticket: int) -> bool:
+        index, bit = divmod(ticket, 8)
+        return self.everything or (index < len(self._bits) and bool(self._bits[index] >> bit & 1))
+
+    def _choose(self, ticket: int) -> None:
+        index, bit = divmod(ticket, 8)
+        self._bits += bytes(max(0, index + 1 - len(self._bits)))
+        self._bits[index] |= 1 << bit
+
+    def _decide(self, path: Path, peer: int, wanted: Filter) -> None:
+        book, numbers = RequestBook(), itertools.count()
+        calls: dict[Call, int] = {}
+        requests: dict[Request, int] = {}
+        for step in steps(Scan(path), peer, KEPT_BYTES):
+            kind, call, _ = step
+            headers = call.request_headers
+            started, finished = book.feed(step)
+            if kind == STARTED or (kind == REQUEST and headers.endpoint == "stream"):
+                ticket = next(numbers)
+                calls.setdefault(call, ticket)
+                requests.update(dict.fromkeys(started, ticket))
+            for request in finished:
+                request.stream = call.client_stream
+                if request in requests and selects(wanted, request):
+                    self._choose(requests[request])
+                requests.pop(request, None)
+            if kind == ENDED:
+                ticket = calls.pop(call)
+                what = (None, [headers.model], call.faults_since(call.started), call.started, call.ended)
+                if not headers.endpoint and wanted.selects_call(call.conn, call.client_stream, *what):
+                    self._choose(ticket)
