@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from triton_chaos.admin_client import AdminClient
     from triton_chaos.errors import ChaosError, InputError, RunError, ServerFailure
     from triton_chaos.findings import Finding
     from triton_chaos.inject.armed import FaultStatus
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from triton_chaos.watch.options import Watch
 
 __all__ = [
+    "AdminClient",
     "ChaosError",
     "ChaosProxy",
     "FaultStatus",
@@ -33,6 +35,7 @@ __all__ = [
 ]
 
 _MODULES = {
+    "AdminClient": "admin_client",
     "ChaosError": "errors",
     "ChaosProxy": "proxy",
     "FaultStatus": "inject.armed",

@@ -57,11 +57,17 @@ class Link:
         self.dialled = False
 
     def from_client(self, data):
-        self.connection.receive(CLIENT, data)
+        self._receive(CLIENT, data)
         self.bench.connect_dialled()
 
     def from_server(self, data):
-        self.connection.receive(SERVER, data)
+        self._receive(SERVER, data)
+
+    def _receive(self, peer, data):
+        self.connection.receive(peer, data)
+        if self.bench.prompt:
+            self.bench.runtime.tick()
+            self.bench.runtime.settle()
 
 
 class StrictRuntime(Runtime):
@@ -70,6 +76,9 @@ class StrictRuntime(Runtime):
 
 
 class Bench:
+    prompt = True
+    """Whether what the relay passed on unread is parsed at once, so that a test can look at its state."""
+
     def __init__(self, *specs, seed=1, tap=None):
         self.now = 0.0
         self.links = {}
@@ -97,6 +106,7 @@ class Bench:
             link = self.links.setdefault(connection, Link(self, connection, None))
             link.dialled = True
             connection.connected(link.server)
+            self.runtime.trail.catch_up()
 
     def step(self, until):
         """Moves the clock to the next timer, or to `until`. Returns whether a timer was due."""

@@ -73,6 +73,7 @@ class Traffic:
         self.specs = specs
         first = self.random.sample(specs, self.random.randint(0, 3)) if specs else ()
         self.bench = Bench(*first, seed=seed, tap=tap)
+        self.bench.prompt = False
         windows = [
             {SettingCodes.INITIAL_WINDOW_SIZE: self.random.choice([65535, 200_000, 2**31 - 1])} for _ in "cs"
         ]
@@ -91,6 +92,7 @@ class Traffic:
         self.bench.injector.change(list(self.bench.injector.armed), [])
         while self._serve() or self._exchange():
             pass
+        self.bench.runtime.tick()
         self.bench.assert_no_fault_failed()
 
     def _exchange(self):

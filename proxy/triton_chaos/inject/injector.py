@@ -19,6 +19,7 @@ from triton_chaos.wire.peers import CLIENT
 from triton_chaos.wire.runtime import Runtime
 
 MOST_FAULTS = 1000
+_MOST_NEEDLES = 16
 _LIVE_SECONDS = 5.0
 """A request in a stream that has been silent for longer may have ended unseen, so a new fault passes it over."""
 
@@ -132,6 +133,10 @@ class Injector:
         ]
         self.selects_requests = bool(self._by_request)
         self.runtime.director = self if self._active else None
+        needles = {needle for each in self._by_call + self._by_request for needle in each.needles}
+        self.runtime.trail.needles = (
+            (b"",) if b"" in needles or len(needles) > _MOST_NEEDLES else tuple(needles)
+        )
 
     # The relay's director.
 

@@ -82,6 +82,13 @@ class Selector:
     def exhausted(self) -> bool:
         return not self._left or not self._p
 
+    def model_fragments(self) -> list[bytes]:
+        """The name of each model that it admits contains one of these."""
+        if self.model is None or "[" in self.model:
+            return [b""]
+        patterns = (pattern.strip() for pattern in self.model.split("|"))
+        return [max(re.split(r"[^\x20-\x7e]|[*?]", pattern), key=len).encode() for pattern in patterns]
+
     def admits_client(self, client: Address | None) -> bool:
         if self._client is None or client is None:
             return client is not None

@@ -80,6 +80,7 @@ class ProxyServer:
         return sum(tally.requests for tally in self.runtime.tallies.values())
 
     def summary(self) -> dict[str, Any]:
+        self.runtime.trail.catch_up()
         return {
             "seed": self.injector.seed,
             "seconds": round(time.monotonic() - self.origin, 3),

@@ -50,6 +50,8 @@ class Connection:
         self.server_lost: str | None = None
         """Why the server's leg could not be opened, or how the server ended it."""
         self.impeded_at = 0.0
+        self.touched = False
+        """Whether a fault has had to do with it."""
         self._greeting = b""
         self._chores: list[Callable[[], object]] = []
         self._ended: list[bool | None] = [None, None]
@@ -78,21 +80,22 @@ class Connection:
         runtime.settle()
 
     def receive(self, peer: int, data: bytes) -> None:
-        runtime = self.runtime
-        runtime.now = runtime.clock()
-        if self.reason is not None:
-            return
-        try:
-            if self.relay is None:
-                self._greet(data)
-            else:
-                self.relay.readers[peer].feed(data)
-        except ProtocolError as error:
-            self.refuse(peer, error)
-        except Exception as error:
-            runtime.on_bug(self, error)
-        if runtime.dirty or (runtime.tap and runtime.tap.wants_checkpoint):
+        runtime, relay = self.runtime, self.relay
+        if self.touched or relay is None or not relay.readers[peer].pass_unread(data):
+            runtime.tick()
+            try:
+                if self.reason is None:
+                    (self._greet if relay is None else relay.readers[peer].feed)(data)
+            except Exception as error:
+                self.reading_failed(peer, error)
+        if runtime.dirty or (runtime.tap is not None and runtime.tap.wants_checkpoint):
             runtime.settle()
+
+    def reading_failed(self, peer: int, error: Exception) -> None:
+        if isinstance(error, ProtocolError):
+            self.refuse(peer, error)
+        else:
+            self.runtime.on_bug(self, error)
 
     def connected(self, port: Port) -> None:
         """The server's leg is open."""

@@ -282,7 +282,7 @@ class Lane:
         if self.flow.sender == CLIENT:
             # Races are timed from the moment at which the server can have the request.
             self.flow.call.connection.flush()
-            self._runtime.tick()
+            self._runtime.now = self._runtime.clock()
         callback()
 
     def _send(self, message: Message, most: float) -> bool:

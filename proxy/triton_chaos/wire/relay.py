@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from triton_chaos.wire.outlet import record
 from triton_chaos.wire.peers import ProtocolError
 from triton_chaos.wire.tap import FORWARDED, RECEIVED, Bytes, Position
+from triton_chaos.wire.trail import LARGEST
 
 if TYPE_CHECKING:
     from triton_chaos.wire.connection import Connection
@@ -36,6 +37,45 @@ class Reader(ABC):
         self.need = 0
         """How long `pending` must be before parsing it again is worth while."""
 
+    def pass_unread(self, data: bytes) -> bool:
+        """Passes it on now and parses it later, if that can make no difference. See the trail."""
+        runtime = self.runtime
+        tap, needles = runtime.tap, () if self.sender else runtime.trail.needles
+        if len(data) > LARGEST or self.pending or not self.outlet.direct:
+            return False
+        if (tap is not None and tap.payload_limit is not None) or not self.is_whole(data, bool(needles)):
+            return False
+        for needle in needles:
+            if needle in data:
+                return False
+        now = runtime.clock()
+        self._pass_whole(now, data)
+        runtime.trail.add(now, self, data)
+        return True
+
+    @abstractmethod
+    def is_whole(self, data: bytes, legible: bool) -> bool:
+        """Whether it starts and ends at a boundary; and, if `legible`, whether any model's name is spelled out."""
+
+    def follow(self, data: bytes) -> None:
+        """Parses what has already been passed on."""
+        self.buffer, self.mark = data, len(data)
+        try:
+            self.parse(data)
+        finally:
+            self.buffer, self.mark, self.at = b"", 0, 0
+            self.omitted.clear()
+        if self.connection.touched:
+            raise RuntimeError("a fault selected traffic that had already passed")
+
+    def _pass_whole(self, now: float, data: bytes) -> None:
+        try:
+            self.outlet.port.write(data)  # type: ignore[union-attr]
+        except RuntimeError:
+            self.outlet.abandon()
+        if (tap := self.runtime.tap) is not None:
+            tap.chunk(now, self.connection.id, self.sender, FORWARDED, data)
+
     def feed(self, data: bytes) -> None:
         if self.pending:
             self.pending += data
@@ -50,14 +90,8 @@ class Reader(ABC):
             self.take(len(data), None)
             self.buffer, self.mark, self.at = b"", 0, 0
             raise
-        outlet = self.outlet
-        if outlet.direct and not self.mark and stop == len(data) and not self.omitted:
-            try:
-                outlet.port.write(data)  # type: ignore[union-attr]
-            except RuntimeError:
-                outlet.abandon()
-            if tap := self.runtime.tap:
-                tap.chunk(self.runtime.now, self.connection.id, self.sender, FORWARDED, data)
+        if self.outlet.direct and not self.mark and stop == len(data) and not self.omitted:
+            self._pass_whole(self.runtime.now, data)
         else:
             self.at = stop
             self.cut()

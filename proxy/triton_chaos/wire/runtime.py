@@ -18,6 +18,7 @@ from triton_chaos.wire.hooks import Director
 from triton_chaos.wire.pacing import Budget
 from triton_chaos.wire.tap import Tap
 from triton_chaos.wire.timers import Timer, Timers
+from triton_chaos.wire.trail import Trail
 
 if TYPE_CHECKING:
     from triton_chaos.wire.connection import Connection
@@ -42,6 +43,7 @@ class Runtime:
         self.timers = Timers()
         self.budget = Budget(limits.HELD_BYTES)
         self.tallies = Tallies()
+        self.trail = Trail(self)
         self.director: Director | None = None
         self.connections: dict[int, Connection] = {}
         self.connection_ids = itertools.count(1)
@@ -59,6 +61,8 @@ class Runtime:
         connection.destroy(f"a bug in the proxy: {error!r}")
 
     def tick(self) -> float:
+        """Brings the state up to date, and reads the clock."""
+        self.trail.catch_up()
         self.now = self.clock()
         return self.now
 
@@ -101,6 +105,7 @@ class Runtime:
         finally:
             self._settling = False
         if self.tap is not None and self.tap.wants_checkpoint:
+            self.trail.catch_up()
             self.tap.checkpoint(self.now, [connection.describe() for connection in self.connections.values()])
             for connection in self.connections.values():
                 connection.record_positions()

@@ -45,6 +45,16 @@ class MessageReader(Reader):
         flow = self.flow
         return flow is not None and flow.ended_in and flow.lane is not None and not flow.lane.empty
 
+    def is_whole(self, data: bytes, legible: bool) -> bool:
+        stop = data.find(b"\r\n\r\n") + 4
+        if self.body.phase != DONE or stop < 4 or (legible and b"%" in data):
+            return False
+        try:
+            head = syntax.parse_head(data[:stop], response=self.sender == SERVER)
+        except ProtocolError:
+            return False
+        return head.whole_size == len(data)
+
     def parse(self, data: bytes) -> int:
         pos = 0
         while pos < len(data):

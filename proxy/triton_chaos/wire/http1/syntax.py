@@ -37,6 +37,10 @@ class Head(Headers):
             self._body = (SIZED if int(length) else DONE, int(length))
         elif self.verb:
             self._body = (DONE, 0)
+        phase, size = self.body()
+        ordinary = phase in (DONE, SIZED) and self.verb != "HEAD" and head_end(raw, 0) == len(raw)
+        self.whole_size = len(raw) + size if ordinary else None
+        """With its body, if the head alone tells."""
 
     def body(self, request_verb: str = "") -> tuple[int, int]:
         """The phase in which its body starts, and the length. A response's depends on the request too."""

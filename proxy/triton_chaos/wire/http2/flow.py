@@ -69,7 +69,7 @@ class StreamFlow(Scanner):
 
     def manage(self) -> Lane:
         if self.lane is None:
-            self.ledger.relay.diverged = True
+            self.ledger.relay.diverged = self.call.connection.touched = True
             if not self.call.forgotten:
                 self.ledger.managed[self] = None
         return super().manage()

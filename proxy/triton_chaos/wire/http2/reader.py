@@ -36,6 +36,11 @@ if TYPE_CHECKING:
 _read_header = frames.HEADER.unpack_from
 _read_word = frames.WORD.unpack_from
 _BLOCK_LAYOUT = END_HEADERS | PADDED | frames.HAS_PRIORITY
+_ROUTINE = (WINDOW_UPDATE, frames.PING, frames.RST_STREAM)
+
+
+def _prefix_for(length: int) -> bytes | None:
+    return (length - 5).to_bytes(5, "big") if length > 5 else None
 
 
 class DataFrame:
@@ -64,6 +69,23 @@ class FrameReader(Reader):
         self._greeted = False
         self.blocks_in = 0
         self.blocks_out = 0
+
+    def is_whole(self, data: bytes, legible: bool) -> bool:
+        if self.frame is not None or not self._greeted:
+            return False
+        end, pos = len(data), 0
+        while pos + 9 <= end:
+            word, flags, _ = _read_header(data, pos)
+            kind, length = word & 0xFF, word >> 8
+            pos += 9
+            if kind == DATA:
+                # One whole message that is not compressed.
+                if legible and length and (flags & PADDED or data[pos : pos + 5] != _prefix_for(length)):
+                    return False
+            elif not (flags & END_HEADERS if kind == HEADERS else kind in _ROUTINE):
+                return False
+            pos += length
+        return pos == end
 
     def parse(self, data: bytes) -> int:
         end, pos = len(data), 0
@@ -129,7 +151,13 @@ class FrameReader(Reader):
         flow = stream.flows[self.sender] if stream is not None else None
         if stop > len(data) or flags & PADDED or self.relay.diverged or flow is None or flow.ended_in:
             return self._begin_data(flags, stream_id, flow, pos, stop)
-        if flow.scan(self, pos + 9, stop, True) is None:
+        tap = self.runtime.tap
+        if flow.left > length and not flow.watchers and (tap is None or tap.payload_limit is None):
+            flow.left -= length  # The middle of a tensor.
+            taken = False
+        else:
+            taken = flow.scan(self, pos + 9, stop, True) is not None
+        if not taken:
             ledger.credit -= length
             flow.credit -= length
             if flags & END_STREAM:
