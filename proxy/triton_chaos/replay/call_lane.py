@@ -145,12 +145,7 @@ class CallLane(Lane):
                 await self._await(action)
             self._finish = action
         elif isinstance(action, Step):
-            if (
-                isinstance(action, Send)
-                and self._streamed
-                and self._cut_by_fault()
-                and not self.stage.plan.wire
-            ):
+            if isinstance(action, Send) and self._needs_new_stream():
                 self._judge.doubt, self._behind = BY_FAULT, math.inf
                 await self._open()
             await self._await(action)
@@ -190,6 +185,7 @@ class CallLane(Lane):
             self.stage.note_contact(self._link.protocol, trouble)
         if self._gave_up:
             live = Outcome(f"unanswered after {format_time(self.stage.plan.timeout)}")
+        self.stage.result.statuses["UNANSWERED" if self._gave_up else live.status] += self.opening.counted
         if self._finish:
             self.moment = (self._finish.t, time.monotonic())
             self._link.moment = max(self._link.moment, self.moment)
@@ -316,6 +312,11 @@ class CallLane(Lane):
             self._channel.send(self._call.stream, b"", last=True)
 
     # The replay's own faults.
+
+    def _needs_new_stream(self) -> bool:
+        """As a client would, it carries on with its other requests after a fault has ended their stream."""
+        plan = self.stage.plan
+        return self._streamed and self._ended and not plan.wire and (not plan.compare or self._cut_by_fault())
 
     def _altered(self) -> bool:
         return self.stage.witness.altered(self._channel.address, self._call.stream)

@@ -135,7 +135,9 @@ class LinkLane(Lane):
         )
         channel = http2 or Http1Channel()
         try:
-            await asyncio.get_running_loop().create_connection(lambda: channel, *stage.proxy)
+            await asyncio.get_running_loop().create_connection(
+                lambda: channel, *stage.routes[self.protocol].address
+            )
         except ConnectionResetError:
             channel.refused = True
             channel.connection_lost(None)

@@ -3,11 +3,12 @@
 import math
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from triton_chaos.errors import InputError
 from triton_chaos.record.filters import Filter
+from triton_chaos.wire.peers import CLIENT, SERVER
 
 MOST_COPIES = 1000
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -20,22 +21,30 @@ class Tolerance(NamedTuple):
     atol: float
 
 
+TOLERANCE = Tolerance(1e-4, 1e-6)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     """`replay` documents the fields. `speed` is infinite for `max`, and `passes` for a loop without a count."""
 
-    wire: bool
-    speed: float
-    passes: float
-    duration: float
-    copies: int
-    headers: Mapping[str, str]
-    wanted: Filter
-    compare: bool
-    tolerance: Tolerance
-    shared_memory: bool
-    server_changes: bool
     timeout: float
+    wire: bool = False
+    speed: float = 1.0
+    passes: float = 1
+    duration: float = math.inf
+    copies: int = 1
+    headers: Mapping[str, str] = field(default_factory=dict)
+    wanted: Filter = field(default_factory=Filter)
+    compare: bool = True
+    tolerance: Tolerance = TOLERANCE
+    shared_memory: bool = False
+    server_changes: bool = False
+
+    @property
+    def peer(self) -> int:
+        """Whose leg of the recording is played."""
+        return SERVER if self.wire else CLIENT
 
     def __post_init__(self) -> None:
         for name in ("speed", "duration", "timeout"):

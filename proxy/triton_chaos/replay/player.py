@@ -3,7 +3,7 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from triton_chaos.errors import InputError
@@ -23,8 +23,9 @@ _READING_SECONDS = 0.0002
 
 
 class Player:
-    def __init__(self, stage: Stage, path: Path, chosen: Selection) -> None:
-        self._stage, self._path, self._chosen = stage, path, chosen
+    def __init__(self, stage: Stage, path: Path, chosen: Selection | None = None) -> None:
+        self._stage, self._path = stage, path
+        self._chosen = chosen or Selection(path, stage.plan)
         self._kept: list[list[Action]] | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self._copies: list[Copy] = []
@@ -32,23 +33,39 @@ class Player:
         """Calls that have been dealt their last action."""
         self._next_sequence = secrets.randbits(30)
         self._sequences = 0
-        self._started = False
-        self.failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._timed = False
+        self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         """Gets the first exception of a lane."""
+        self.started = False
+        """Whether there has been anything to play."""
 
-    async def play(self) -> None:
-        stage = self._stage
+    async def play(self, tick: Callable[[], object], interval: float) -> None:
+        """Calls `tick` now and then. If that returns true it stops at once, and leaves the connections open."""
+        stage, began = self._stage, time.monotonic()
+        stage.clock.at(began + stage.plan.duration, stage.end)
+        ends = [self._failure, asyncio.ensure_future(self._passes())]
         try:
-            while stage.result.passes < stage.plan.passes and not stage.ending:
-                stage.result.passes += 1
-                await self._pass()
-                if not self._started:
+            while not any(each.done() for each in ends):
+                await asyncio.wait(ends, timeout=interval, return_when=asyncio.FIRST_COMPLETED)
+                stage.result.seconds = round(time.monotonic() - began, 3)
+                if tick():
                     break
         finally:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
-        if not (self._started or stage.result.skipped or stage.ending):
+            for each in (*ends, *self._tasks):
+                each.cancel()
+            await asyncio.gather(*ends, *self._tasks, return_exceptions=True)
+        for each in ends:
+            if not each.cancelled():
+                each.result()
+
+    async def _passes(self) -> None:
+        stage = self._stage
+        while stage.result.passes < stage.plan.passes and not stage.ending:
+            stage.result.passes += 1
+            await self._pass()
+            if not self.started:
+                break
+        if not (self.started or stage.result.skipped or stage.ending):
             hint = "" if self._chosen.everything else " that the filter selects"
             raise InputError(f"the recording {self._path} holds no traffic{hint}")
 
@@ -63,7 +80,7 @@ class Player:
         stage, count = self._stage, self._stage.plan.copies
         self._next_sequence += self._sequences * count
         self._copies = [Copy(self._next_sequence + index, count) for index in range(count)]
-        self._started = stage.quiet = False
+        self._timed = stage.quiet = False
         turn = time.monotonic()
         for batch in self._kept or self._read():
             for action in batch:
@@ -102,8 +119,9 @@ class Player:
         if isinstance(action, actions.Skip):
             stage.result.skipped_because[action.reason] += len(self._copies)
             return
-        if not self._started:
-            self._started, stage.origin = True, (action.t, time.monotonic())
+        if not self._timed:
+            self._timed, stage.origin = True, (action.t, time.monotonic())
+        self.started |= stage.plan.wire or isinstance(action, actions.Open)
         if isinstance(action, actions.Send) and action.payload.sequence is not None:
             self._sequences = max(self._sequences, action.payload.sequence + 1)
         # A call that changes the server keeps its place among those of other connections, at any speed.
@@ -137,8 +155,8 @@ class Player:
             copy.links.pop(number, None)
             if call := copy.calls.pop(number, None):
                 self._finishing.discard(call)
-            if not task.cancelled() and (error := task.exception()) and not self.failure.done():
-                self.failure.set_exception(error)
+            if not task.cancelled() and (error := task.exception()) and not self._failure.done():
+                self._failure.set_exception(error)
 
         task = asyncio.get_running_loop().create_task(lane.play())
         self._tasks.add(task)

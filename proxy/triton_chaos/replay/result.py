@@ -36,6 +36,8 @@ class ReplayResult:
     differed: int = 0
     skipped_because: Counter[str] = field(default_factory=Counter)
     unverified_because: Counter[str] = field(default_factory=Counter)
+    statuses: Counter[str] = field(default_factory=Counter)
+    """How the live calls ended."""
     differences: list[Difference] = field(default_factory=list)
     """The first twenty."""
     findings: list[Finding] = field(default_factory=list)

@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import math
 import os
-import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
@@ -16,15 +15,14 @@ from triton_chaos.errors import InputError, ServerFailure
 from triton_chaos.record.filters import Filter
 from triton_chaos.record.recording import Recording, anchored
 from triton_chaos.record.scan import Scan
-from triton_chaos.replay.plan import Plan, Tolerance
+from triton_chaos.replay.plan import TOLERANCE, Plan, Tolerance
 from triton_chaos.replay.player import Player
 from triton_chaos.replay.result import ReplayResult
 from triton_chaos.replay.selection import Selection
-from triton_chaos.replay.stage import Stage
+from triton_chaos.replay.stage import Route, Stage
 from triton_chaos.replay.witness import WitnessedProxy
 from triton_chaos.serve.thread import LoopThread
 from triton_chaos.watch.options import Watch
-from triton_chaos.wire.peers import CLIENT, SERVER
 
 if TYPE_CHECKING:
     from triton_chaos.lab.server import TritonServer
@@ -32,6 +30,8 @@ if TYPE_CHECKING:
 
 _WATCH = Watch()
 _TICK_SECONDS = 0.1
+_FATAL = ("crash", "upstream_lost", "stuck_model", "stuck_endpoint", "stuck_stream", "memory_growth")
+"""Findings after which more traffic would only bury the evidence."""
 _VERDICT_SECONDS = 5.0
 """By default a call is given up this long after the watchdog would have called it a hang."""
 
@@ -81,8 +81,8 @@ class Replay:
         headers: Mapping[str, str] | None = None,
         filter: Filter | None = None,
         compare: bool = True,
-        rtol: float = 1e-4,
-        atol: float = 1e-6,
+        rtol: float = TOLERANCE.rtol,
+        atol: float = TOLERANCE.atol,
         shared_memory: bool = False,
         server_changes: bool = False,
         timeout: float | None = None,
@@ -128,7 +128,7 @@ class Replay:
 
     def run(self, progress: Progress | None = None) -> ReplayResult:
         proxy, result = self._proxy, self._result
-        chosen = Selection(self.path, SERVER if self.plan.wire else CLIENT, self.plan.wanted)
+        chosen = Selection(self.path, self.plan)
         with contextlib.ExitStack() as stack:
             server = proxy.upstream
             if not isinstance(server, str) and (server.pid is None or server.exit == "stopped"):
@@ -139,11 +139,15 @@ class Replay:
             playing = thread.call(lambda: asyncio.ensure_future(self._play(stage, chosen, progress)))
             stack.callback(lambda: thread.run(self._clear(stage, playing)))
             thread.run(asyncio.wait_for(playing, None))
-            if proxy.watch and not proxy.findings and not self.stopped:
+            if proxy.watch and not self._over:
                 with contextlib.suppress(ServerFailure):
                     proxy.assert_healthy()
         result.findings, result.faults = proxy.findings, proxy.summary()["faults"]
         return result
+
+    @property
+    def _over(self) -> bool:
+        return self.stopped or any(each.kind in _FATAL for each in self._proxy.findings)
 
     def _stage(self) -> Stage:
         proxy, server = self._proxy, self._proxy.upstream
@@ -154,25 +158,17 @@ class Replay:
             "grpc": str(Address.parse(grpc)),
             "http": str(Address.parse(proxy.http_upstream or http)),
         }
-        return Stage(self.plan, self._result, Address.parse(proxy.grpc_address), upstreams, proxy.witness)
+        routes = {name: Route(Address.parse(proxy.grpc_address), each) for name, each in upstreams.items()}
+        return Stage(self.plan, self._result, routes, proxy.witness)
 
     async def _play(self, stage: Stage, chosen: Selection, progress: Progress | None) -> None:
-        started, player = time.monotonic(), Player(stage, self.path, chosen)
-        stage.clock.at(started + self.plan.duration, stage.end)
-        playing = asyncio.ensure_future(player.play())
-        ends = [playing, player.failure]
-        try:
-            while not (playing.done() or player.failure.done() or self.stopped or self._proxy.findings):
-                await asyncio.wait(ends, timeout=_TICK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
-                self._result.seconds = round(time.monotonic() - started, 3)
-                if progress:
-                    progress(self._result, player.position)
-        finally:
-            playing.cancel()
-            await asyncio.wait([playing])
-        for each in (player.failure, playing):
-            if each.done() and not each.cancelled():
-                each.result()
+        def tick() -> bool:
+            if progress:
+                progress(self._result, player.position)
+            return self._over
+
+        player = Player(stage, self.path, chosen)
+        await player.play(tick, _TICK_SECONDS)
 
     async def _clear(self, stage: Stage, playing: asyncio.Future[None]) -> None:
         self.stopped |= not playing.done()

@@ -55,7 +55,7 @@ class _Connection:
 class Script:
     def __init__(self, scan: Scan, plan: Plan, chosen: Selection) -> None:
         self._scan, self._plan, self._chosen = scan, plan, chosen
-        self._peer = SERVER if plan.wire else CLIENT
+        self._peer = plan.peer
         self._tracker = Tracker(self._peer, None)
         self._blanked = bool(scan.header.meta.get("blanked"))
         self._out: list[Action] = []
@@ -166,7 +166,8 @@ class Script:
     def _follow_sequence(self, role: Role, payload: Payload) -> Anchor | None:
         """Numbers its sequence. Returns how far the previous request had come, if that was on another call."""
         key = payload.model, payload.sequence_id
-        number, previous = self._sequences.pop(key, None) or (next(self._sequence_numbers), role)
+        known = self._sequences.pop(key, None)
+        number, previous = known or (next(self._sequence_numbers), role)
         payload.sequence = number
         if not payload.sequence_end:
             self._sequences[key] = number, role

@@ -10,6 +10,7 @@ from triton_chaos.record.filters import Filter
 from triton_chaos.record.requests import KEPT_BYTES, Request, RequestBook, selects
 from triton_chaos.record.scan import Scan
 from triton_chaos.replay.payload import Payload
+from triton_chaos.replay.plan import Plan
 from triton_chaos.wire import kserve
 from triton_chaos.wire.headers import Headers
 from triton_chaos.wire.protobuf import walk
@@ -50,11 +51,11 @@ class Selection:
     A ticket is drawn by each call as it starts, and by each request of a streaming call.
     """
 
-    def __init__(self, path: Path, peer: int, wanted: Filter) -> None:
-        self.everything = wanted == Filter()
+    def __init__(self, path: Path, plan: Plan) -> None:
+        self.everything = plan.wanted == Filter()
         self._bits = bytearray()
         if not self.everything:
-            self._decide(path, peer, wanted)
+            self._decide(path, plan.peer, plan.wanted)
 
     def __contains__(self, ticket: int) -> bool:
         index, bit = divmod(ticket, 8)

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
+from typing import NamedTuple
 
 from triton_chaos.address import Address
 from triton_chaos.errors import RunError
@@ -26,15 +27,23 @@ Moment = tuple[float, float]
 """When something happened in the recording, and when live."""
 
 
+class Route(NamedTuple):
+    address: Address
+    """What is dialled."""
+    upstream: str
+    """What requests name as their host."""
+
+
 class Stage:
     def __init__(
-        self, plan: Plan, result: ReplayResult, proxy: Address, upstreams: Mapping[str, str], witness: Witness
+        self, plan: Plan, result: ReplayResult, routes: Mapping[str, Route], witness: Witness
     ) -> None:
-        self.plan, self.result, self.proxy, self.witness = plan, result, proxy, witness
+        """`routes` are by protocol."""
+        self.plan, self.result, self.routes, self.witness = plan, result, routes, witness
         self.clock = Clock()
         self.headers = {
-            protocol: lru_cache(256)(partial(fresh_headers, authority=address, given=plan.headers))
-            for protocol, address in upstreams.items()
+            protocol: lru_cache(256)(partial(fresh_headers, authority=route.upstream, given=plan.headers))
+            for protocol, route in routes.items()
         }
         self.origin: Moment = (0.0, 0.0)
         """Of this pass."""
