@@ -56,7 +56,13 @@ def workloads_for(config: ModelConfig, samples: Sequence[Sample] = ()) -> list[W
         for inputs, parameters in requests:
             if kind.startswith("generate") and sum(each.elements for each in inputs) > _LONGEST_JSON:
                 continue
-            workload = Workload(kind=kind, model=config.name, inputs=inputs, parameters=control | parameters)
+            fields = {
+                "kind": kind,
+                "model": config.name,
+                "inputs": inputs,
+                "parameters": control | parameters,
+            }
+            workload = Workload.model_validate(fields)
             if workload not in workloads:
                 workloads.append(workload)
     return workloads
@@ -87,7 +93,7 @@ def _drawn(config: ModelConfig, tensor: Any, *, side: int, batch: int) -> Input:
     shape = [side if size < 0 else size for size in tensor.dims]
     if config.max_batch_size and not tensor.is_shape_tensor:
         shape.insert(0, batch)
-    return Input(name=tensor.name, datatype=_datatype(tensor), shape=shape)
+    return Input(name=tensor.name, datatype=_datatype(tensor), shape=shape, seed=0)
 
 
 def _sampled(config: ModelConfig, sample: Sample) -> list[Input]:
@@ -117,7 +123,7 @@ def _given(config: ModelConfig, tensor: Any, value: Any) -> Input:
     shape = next(_fitting_shapes(config, tensor, array.shape), None)
     if shape is None:
         raise ValueError(f"the shape {list(array.shape)} does not fit the dimensions {list(tensor.dims)}")
-    return Input(name=tensor.name, datatype=_datatype(tensor), shape=shape, data=list(array.flat))
+    return Input(name=tensor.name, datatype=_datatype(tensor), shape=shape, data=list(array.flat), seed=0)
 
 
 def _fitting_shapes(config: ModelConfig, tensor: Any, given: tuple[int, ...]) -> Iterator[list[int]]:

@@ -18,7 +18,7 @@ class Traffic(BaseModel):
     recording: Path | None = None
     client: str | None = None
     """A command, in which `{address}`, `{host}` and `{port}` stand for the proxy."""
-    copies: int = Field(1, ge=1, le=256)
+    copies: int = Field(default=1, ge=1, le=256)
     """How many of the recording or the command run side by side."""
 
     def clients(self, *, grpc_address: str, http_address: str, duration: float) -> Clients:

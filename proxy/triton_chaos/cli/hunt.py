@@ -1,0 +1,240 @@
+"""`hunt`: searches for the faults that bring a server down."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import secrets
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from triton_chaos.cli.options import ADDRESS, FILE, TIME, fault_file_option
+from triton_chaos.cli.server_options import ServerOptions, server_options
+from triton_chaos.errors import InputError, RunError
+from triton_chaos.runs import RUNS, new_run_folder
+from triton_chaos.text import printable
+
+if TYPE_CHECKING:
+    from triton_chaos.hunt.result import Result
+    from triton_chaos.hunt.target import Existing
+    from triton_chaos.inject.spec import FaultSpec
+    from triton_chaos.repro.traffic import Traffic
+
+_PLACE = click.Path(exists=True, path_type=Path)
+_LONGEST = 24 * 3600.0
+
+
+@click.command()
+@click.option("--triton", metavar="RELEASE", help="Install and start this Triton, such as 2.51.")
+@click.option("--budget", type=TIME, default="5m", show_default=True, help="The time for all of it.")
+@click.option("--model", "models", multiple=True, metavar="GLOB", help="Call only these. May be repeated.")
+@click.option("--samples", type=FILE, help="Sample inputs, instead of generated ones.")
+@click.option("--workload", type=_PLACE, metavar="RECORDING", help="Replay this instead.")
+@click.option(
+    "--client", metavar="COMMAND", help="Run this instead. It calls {address}, or {host} and {port}."
+)
+@click.option("--case", type=FILE, help="Do not search: confirm and shrink this case file.")
+@click.option(
+    "--connections", type=click.IntRange(1, 256), help="Clients at a time.  [default: 8; 1 command]"
+)
+@click.option("--fault", multiple=True, metavar="SPEC", help="Search only these. May be repeated.")
+@click.option("--exclude", multiple=True, metavar="NAME", help="Leave this fault out. May be repeated.")
+@fault_file_option
+@click.option("--seed", type=int, help="For the search.  [default: random; 0 with --shard]")
+@click.option("--shard", metavar="I/N", help="Do this share of the search. I is 0 to N-1, or 1 to N.")
+@click.option("--max-findings", type=click.IntRange(1), metavar="N", help="Stop after this many.")
+@click.option("--trials", type=click.IntRange(1), default=5, show_default=True, help="The n in k of n.")
+@click.option("--trial-time", type=TIME, help="How long the faults act in one.  [default: 2s or more]")
+@click.option("--stall-after", type=TIME, help="The silence that is a hang.  [default: 3s or more]")
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="The folder for the results.  [default: a new one in chaos-runs/]",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of text.")
+@click.option("--merge", is_flag=True, help="Do not search: add up the results in or below each FOLDER.")
+@click.argument("folders", nargs=-1, type=_PLACE, metavar="[FOLDER]...")
+@server_options
+@click.option("--upstream", type=ADDRESS, help="The gRPC port of an existing server. Needs --allow-crash.")
+@click.option("--http-upstream", type=ADDRESS, help="Its HTTP port.")
+@click.option("--server-log", type=FILE, help="Its log.")
+@click.option("--allow-crash", is_flag=True, help="Agree that the existing server may be crashed and hung.")
+def command(merge: bool, folders: tuple[Path, ...], out: Path | None, as_json: bool, **options: Any) -> int:
+    """Searches for faults that crash or hang a server, and shrinks each finding to a test.
+
+    \b
+      triton-chaos-proxy hunt --triton 2.51 --model-repository ./models --budget 5m
+      triton-chaos-proxy hunt --merge shard-results/ --out merged
+
+    Exits 0 with no finding, 1 with one, and 3 if it could not tell.
+    """
+    from triton_chaos.hunt.output import result_lines
+
+    if merge != bool(folders):
+        raise InputError(
+            "--merge needs the folders of results" if merge else f"{folders[0]}: is --merge missing?"
+        )
+    result, out = _merge(folders, out) if merge else _hunt(out, **options)
+    click.echo(result.to_json(out) if as_json else "\n".join(map(printable, result_lines(result, out))))
+    return result.exit_status
+
+
+def _merge(folders: tuple[Path, ...], out: Path | None) -> tuple[Result, Path]:
+    from triton_chaos.hunt.merge import find_results, merge
+    from triton_chaos.hunt.output import save
+
+    results = find_results(folders)
+    out = _folder(out, None)
+    result = merge(results, out)
+    save(result, out)
+    return result, out
+
+
+def _hunt(
+    out: Path | None,
+    triton: str | None,
+    server_options: ServerOptions,
+    fault_files: tuple[Path, ...],
+    **given: Any,
+) -> tuple[Result, Path]:
+    from triton_chaos.datafile import load_file
+    from triton_chaos.hunt.generate import Samples
+    from triton_chaos.hunt.session import Hunt
+    from triton_chaos.hunt.shelf import Folders
+    from triton_chaos.hunt.space import Shard
+    from triton_chaos.repro.case import Case
+    from triton_chaos.repro.series import quiet_findings
+
+    for name in ("budget", "trial_time", "stall_after"):
+        if given[name] is not None and not 0 < given[name] <= _LONGEST:
+            raise InputError(f"--{name.replace('_', '-')} must be above zero, and at most 24h")
+    shard = Shard.parse(given["shard"]) if given["shard"] is not None else None
+    traffic, loaded = _traffic(given), None
+    if isinstance(traffic, Case) and not given["upstream"]:
+        triton, loaded = triton or (None if server_options.is_own_server else traffic.triton), traffic.models
+        server_options = dataclasses.replace(
+            server_options,
+            model_repository=server_options.model_repository or traffic.model_repository,
+            triton_arg=(*traffic.server_args, *server_options.triton_arg),
+        )
+    existing = _existing(triton, server_options, given)
+    server = existing or server_options.server(triton, models=loaded)
+    default_seed = 0 if shard else secrets.randbelow(2**31)
+    hunt = Hunt(
+        server=server,
+        traffic=traffic,
+        samples=load_file(given["samples"], Samples) if given["samples"] else Samples({}),
+        variants=_variants(given["fault"], given["exclude"]),
+        seed=default_seed if given["seed"] is None else given["seed"],
+        shard=shard or Shard(),
+        connections=given["connections"] or 8,
+        measurements=given["trials"],
+        **{name: given[name] for name in ("models", "budget", "trial_time", "stall_after", "max_findings")},
+    )
+    in_case = {
+        "triton": triton,
+        "model_repository": server_options.model_repository
+        and str(server_options.model_repository.resolve()),
+        "models": loaded,
+        "server_args": list(server_options.triton_arg),
+    }
+    arguments = _arguments(server_options, existing, fault_files)
+    out = _folder(out, shard and f"shard-{shard.number}-of-{shard.total}")
+    quiet_findings()
+    try:
+        shelf = Folders(out, {key: each for key, each in in_case.items() if each}, arguments, bool(existing))
+        return hunt.run(shelf), out
+    finally:
+        with contextlib.suppress(OSError):
+            out.rmdir()  # It is empty only if the hunt never began.
+
+
+def _traffic(given: dict[str, Any]) -> Traffic | None:
+    from triton_chaos.record import Recording
+    from triton_chaos.repro.case import load_case
+    from triton_chaos.repro.command_run import split_command
+    from triton_chaos.repro.traffic import Traffic
+
+    sources = [f"--{name}" for name in ("workload", "client", "case") if given[name] is not None]
+    generating = ["--samples"] if given["samples"] else ["--model"] * bool(given["models"])
+    if len(sources + generating) > 1:
+        raise InputError("give either {} or {}, not both".format(*sources, *generating))
+    if given["case"]:
+        return load_case(given["case"])
+    if given["client"] is not None:
+        split_command(given["client"])
+        return Traffic(client=given["client"], copies=given["connections"] or 1)
+    if given["workload"]:
+        if next(Recording(given["workload"]).requests(), None) is None:
+            raise InputError(f"the recording {given['workload']} holds no inference request")
+        return Traffic(recording=given["workload"].resolve(), copies=given["connections"] or 8)
+    return None
+
+
+def _existing(triton: str | None, options: ServerOptions, given: dict[str, Any]) -> Existing | None:
+    from triton_chaos.hunt.target import Existing
+
+    if not given["upstream"]:
+        if given["http_upstream"] or given["server_log"] or given["allow_crash"]:
+            raise InputError("--http-upstream, --server-log and --allow-crash go with --upstream")
+        if not triton and not options.is_own_server:
+            raise InputError("name the Triton to start, as in --triton 2.51. See --help")
+        return None
+    if not given["allow_crash"]:
+        raise InputError(
+            f"hunt crashes servers on purpose. If {given['upstream']} is yours and may go down, add --allow-crash"
+        )
+    if triton or options:
+        raise InputError("give either --upstream or a Triton to start, not both")
+    return Existing(given["upstream"], given["http_upstream"], given["server_log"])
+
+
+def _variants(only: tuple[str, ...], excluded: tuple[str, ...]) -> list[FaultSpec]:
+    """A bare name stands for that fault's own variants."""
+    from triton_chaos.hunt.space import variants_of
+    from triton_chaos.inject.catalogue import all_faults, find_fault
+    from triton_chaos.inject.spec import FaultSpec, normal_name
+
+    left_out = {find_fault(normal_name(name)) for name in excluded}
+    variants = [] if only else variants_of(each for each in all_faults().values() if each not in left_out)
+    for spec in map(FaultSpec.parse, only):
+        if spec.fault not in left_out:
+            variants += [spec] if spec.given else variants_of([spec.fault]) or [spec]
+    if not variants:
+        raise InputError("--exclude leaves no fault to search")
+    return variants
+
+
+def _arguments(options: ServerOptions, existing: Existing | None, fault_files: tuple[Path, ...]) -> list[str]:
+    """What a command that runs a finding again needs beside the case file."""
+    binary = options.triton_binary
+    pairs = [
+        ("--triton-binary", Path(binary).absolute() if binary and "/" in binary else binary),
+        ("--triton-command", options.triton_command),
+        ("--triton-stop-command", options.triton_stop_command),
+        ("--triton-python", options.triton_python),
+        *(("--triton-package", each) for each in options.triton_package),
+        *(("--fault-file", each.resolve()) for each in fault_files),
+    ]
+    if existing:
+        pairs += [("--upstream", existing.grpc_address), ("--http-upstream", existing.http_address)]
+        pairs += [("--server-log", existing.log_path and existing.log_path.resolve())]
+    return [f"{name}={value}" for name, value in pairs if value] + ["--allow-crash"] * bool(existing)
+
+
+def _folder(out: Path | None, shard: str | None) -> Path:
+    """Shards may share a volume, so each makes a folder of its own."""
+    from triton_chaos.hunt.result import RESULT_FILE
+
+    if out is None or shard:
+        return new_run_folder(shard or "hunt", out or RUNS)
+    if (out / RESULT_FILE).exists():
+        raise InputError(f"{out} holds the results of another hunt; remove it, or name another --out")
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise RunError(f"cannot make the folder {out}: {error.strerror}") from None
+    return out

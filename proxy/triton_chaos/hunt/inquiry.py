@@ -1,0 +1,150 @@
+"""From one failed trial to a finding: repeat it, shrink it, and measure it beside a control.
+
+- `plan` and `evidence` always belong together, so an inquiry may be cut short at any point.
+- A smaller plan is taken only if the same class of failure comes twice in a few trials.
+- The reported k of n comes from fresh trials, since those that chose the plan would flatter it.
+- A hang must outlast a longer wait than the one that first showed it. A slow server then answers.
+"""
+
+import contextlib
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+
+from triton_chaos.hunt.plan import Plan, failure_of
+from triton_chaos.hunt.smaller import STEPS
+from triton_chaos.hunt.trials import OutOfTime, Trials
+from triton_chaos.repro.trial import Outcome
+
+_REPEATS = 4
+_PATIENCE = 3
+"""How many times longer a hang is waited for when it is confirmed."""
+_NEEDED = 2
+_FEWEST_TRIES, _MOST_TRIES = 3, 6
+
+
+@dataclass
+class Tally:
+    failed: int = 0
+    runs: int = 0
+
+    @property
+    def rate(self) -> float:
+        return self.failed / self.runs if self.runs else 0.0
+
+
+@dataclass(frozen=True)
+class Lead:
+    """A plan with a trial in which it failed, and how often it did."""
+
+    plan: Plan
+    evidence: Outcome
+    tally: Tally
+
+
+class Inquiry:
+    def __init__(self, trials: Trials, plan: Plan, outcome: Outcome, measurements: int) -> None:
+        self.kind = str(failure_of(outcome))
+        self.found_after = trials.elapsed
+        self.confirmed = self.shrunk = False
+        self.controls = Tally()
+        self._trials, self._measurements = trials, measurements
+        self._leads = [Lead(plan, outcome, Tally())]
+        self._failures = [(plan, outcome)]
+        self._tries = _FEWEST_TRIES
+
+    @property
+    def lead(self) -> Lead:
+        return self._leads[-1]
+
+    @property
+    def elapsed(self) -> float:
+        """Since the hunt began."""
+        return self._trials.elapsed
+
+    @property
+    def signatures(self) -> dict[str, int]:
+        """Of the failures under the lead's faults: those of its class first, then the commonest."""
+        seen = [outcome for plan, outcome in self._failures if plan.names >= self.lead.plan.names]
+        own = Counter(str(each.signature) for each in seen if failure_of(each) == self.kind)
+        other = Counter(str(each.signature) for each in seen if failure_of(each) != self.kind)
+        return dict(own.most_common() + other.most_common())
+
+    def pursue(self) -> None:
+        """Raises OutOfTime if the budget ends first."""
+        self._confirm()
+        if not self.confirmed:
+            return
+        for_measuring = min(2 * self._measurements * self._trials.typical, self._trials.left / 3)
+        with contextlib.suppress(OutOfTime):
+            self._shrink(for_measuring)
+            self.shrunk = True
+        self._measure()
+
+    def discard(self) -> None:
+        for _, outcome in self._failures:
+            outcome.discard()
+
+    def _run(self, plan: Plan, tally: Tally, purpose: str, spare: float = 0.0) -> Outcome | None:
+        """The outcome, if it is the same class of failure."""
+        outcome = self._trials.run(plan, purpose, spare=spare)
+        tally.runs += 1
+        if failure := failure_of(outcome):
+            self._failures.append((plan, outcome))
+        tally.failed += failure == self.kind
+        return outcome if failure == self.kind else None
+
+    def _confirm(self) -> None:
+        plan, tally = self.lead.plan, self.lead.tally
+        if self.kind == "hang":
+            plan = replace(plan, pace=replace(plan.pace, stall_after=plan.pace.stall_after * _PATIENCE))
+        while tally.runs < _REPEATS and not tally.failed:
+            self._run(plan, tally, "confirming")
+        if not tally.failed:
+            return
+        self._tries = min(max(math.ceil(_NEEDED / tally.rate), _FEWEST_TRIES), _MOST_TRIES)
+        if plan.faults and self._run(plan.control, self.controls, "control"):
+            self._adopt(self.lead.plan.control)
+        self.confirmed = True
+
+    def _shrink(self, spare: float) -> None:
+        plan = self.lead.plan
+        fired = {each.spec: each.fired for each in self.lead.evidence.faults}
+        if 0 < len(active := tuple(each for each in plan.faults if fired.get(each))) < len(plan.faults):
+            self._adopt(replace(plan, faults=active), spare)
+        refused: list[Plan] = []
+        for step in STEPS:
+            while smaller := next((each for each in step(self.lead.plan) if each not in refused), None):
+                if not self._adopt(smaller, spare):
+                    refused.append(smaller)
+
+    def _adopt(self, plan: Plan, spare: float = 0.0) -> bool:
+        """Makes it the lead if it fails often enough."""
+        tally = Tally()
+        while _NEEDED - tally.failed <= self._tries - tally.runs:
+            evidence = self._run(plan, tally, "shrinking", spare)
+            if evidence and tally.failed == _NEEDED:
+                self._leads.append(Lead(plan, evidence, tally))
+                return True
+        return False
+
+    def _measure(self) -> None:
+        """Goes back to a larger plan if the smallest was taken by luck."""
+        while True:
+            lead, tally, controls = self.lead, Tally(), Tally()
+            without_faults: Outcome | None = None
+            for _ in range(self._measurements):
+                evidence = self._run(lead.plan, tally, "measuring") or self.lead.evidence
+                if lead.plan.faults:
+                    without_faults = self._run(lead.plan.control, controls, "control") or without_faults
+                if tally.failed:
+                    self._leads[-1], self.controls = (
+                        Lead(lead.plan, evidence, replace(tally)),
+                        replace(controls),
+                    )
+            if without_faults and 2 * controls.failed > tally.failed:
+                self._leads.append(Lead(lead.plan.control, without_faults, controls))
+                return
+            if 3 * tally.failed >= tally.runs or len(self._leads) == 1:
+                return
+            self._leads.pop()

@@ -1,0 +1,87 @@
+"""Adds the results of several hunts up, in a folder of its own."""
+
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from triton_chaos.errors import InputError
+from triton_chaos.hunt.result import RESULT_FILE, Found, Result, Tried, add_finding, load_result
+from triton_chaos.hunt.space import Shard
+
+
+def find_results(places: Sequence[Path]) -> dict[Path, Result]:
+    """By folder. A place is a result, its folder, or any folder above some."""
+    results: dict[Path, Result] = {}
+    for place in places:
+        own = place if place.is_file() else place / RESULT_FILE
+        paths = [own] if own.is_file() else sorted(place.rglob(RESULT_FILE))
+        if not paths:
+            raise InputError(f"there is no {RESULT_FILE} in or below {place}")
+        results |= {path.parent.resolve(): load_result(path) for path in paths}
+    releases = {str(each.triton) for each in results.values()}
+    if len(releases) > 1:
+        raise InputError(f"these hunts ran on different releases: {', '.join(sorted(releases))}")
+    return results
+
+
+def merge(results: dict[Path, Result], out: Path) -> Result:
+    """Copies the folder of each finding that is kept into `out`."""
+    parts = list(results.values())
+    merged = Result(
+        seed=parts[0].seed,
+        shards=sorted({shard for each in parts for shard in each.shards}),
+        triton=parts[0].triton,
+        seconds=sum(each.seconds for each in parts),
+        trials=sum(each.trials for each in parts),
+        ended="merged",
+        notes=list(dict.fromkeys(note for each in parts for note in each.notes)),
+        problems=list(dict.fromkeys(problem for each in parts for problem in each.problems)) + _gaps(parts),
+    )
+    traffic: Counter[str] = Counter()
+    for part in parts:
+        traffic.update(part.traffic)
+        for name, tried in part.faults.items():
+            total = merged.faults.setdefault(name, Tried())
+            total.trials += tried.trials
+            total.fired += tried.fired
+    merged.traffic = dict(traffic)
+    merged.findings = _gather({folder: each.findings for folder, each in results.items()}, out)
+    known = {found.identity for found in merged.findings}
+    doubtful = {
+        folder: [found for found in each.unconfirmed if found.identity not in known]
+        for folder, each in results.items()
+    }
+    merged.unconfirmed = _gather(doubtful, out)
+    return merged
+
+
+def _gaps(parts: list[Result]) -> list[str]:
+    present = {Shard.parse(text) for each in parts for text in each.shards}
+    wanted = {Shard(number, shard.total) for shard in present for number in range(shard.total)}
+    cut_short = [each.shards for each in parts if each.ended in ("running", "interrupted")]
+    return [f"shard {shard} is missing" for shard in sorted(wanted - present)] + [
+        f"shard {', '.join(shards)} was cut short" for shards in cut_short
+    ]
+
+
+def _gather(listed: dict[Path, list[Found]], out: Path) -> list[Found]:
+    kept: list[Found] = []
+    for folder, findings in listed.items():
+        for found in findings:
+            source, copy = found.files(folder), found.model_copy(update={"name": free_name(found.name, out)})
+            if not (folder / found.name).is_dir():
+                raise InputError(f"{folder / found.name} is missing: copy the whole folder of each hunt")
+            shutil.copytree(folder / found.name, out / copy.name, symlinks=True)
+            if (test := out / copy.name / source["test"].name).exists():
+                test.rename(copy.files(out)["test"])
+            if dropped := add_finding(kept, copy):
+                shutil.rmtree(out / dropped.name)
+    return kept
+
+
+def free_name(name: str, out: Path) -> str:
+    number = 1
+    while (out / (free := name if number == 1 else f"{name}-{number}")).exists():
+        number += 1
+    return free

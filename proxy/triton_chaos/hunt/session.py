@@ -1,0 +1,116 @@
+"""Puts a hunt together from what the user asked for, and runs it on a real server."""
+
+import contextlib
+import logging
+import shutil
+import time
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+
+from triton_chaos.errors import InputError, RunError, unknown
+from triton_chaos.hunt.generate import Samples, workloads_for
+from triton_chaos.hunt.plan import Pace, Plan
+from triton_chaos.hunt.progress import progress
+from triton_chaos.hunt.result import Result, Tried
+from triton_chaos.hunt.search import Search
+from triton_chaos.hunt.shelf import Folders
+from triton_chaos.hunt.signals import Signals
+from triton_chaos.hunt.space import Shard, Space
+from triton_chaos.hunt.survey import Survey
+from triton_chaos.hunt.target import Existing, Target
+from triton_chaos.hunt.trials import Trials
+from triton_chaos.inject.spec import FaultSpec
+from triton_chaos.lab.server import TritonServer
+from triton_chaos.lab.workload import Workload
+from triton_chaos.repro.case import Case
+from triton_chaos.repro.traffic import Traffic
+from triton_chaos.text import printable
+
+log = logging.getLogger(__name__)
+_LEAST_PATIENCE, _MOST_PATIENCE = 6.0, 30.0
+_CASE_ATTEMPTS = 3
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hunt:
+    server: TritonServer | Existing
+    traffic: Traffic | None
+    """A recording, a client command or a `Case`. Default: generated requests."""
+    samples: Samples
+    models: tuple[str, ...]
+    variants: list[FaultSpec]
+    budget: float
+    seed: int
+    shard: Shard
+    connections: int
+    trial_time: float | None
+    stall_after: float | None
+    measurements: int
+    max_findings: int | None
+
+    def run(self, shelf: Folders) -> Result:
+        """The budget counts from when the server is first ready, so an installation takes none of it."""
+        scratch, signals = shelf.out / ".trials", Signals()
+        release = self.server.release if isinstance(self.server, TritonServer) else None
+        result = Result(seed=self.seed, shards=[str(self.shard)], triton=release)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(signals.held())
+            stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+            if isinstance(self.server, TritonServer):
+                with signals.allowed():
+                    stack.enter_context(self.server)
+            target = Target(self.server, scratch, time.monotonic() + self.budget)
+            candidates = {} if self.traffic else self._candidates(target)
+            log.info("hunting into %s, with seed %d", printable(str(shelf.out)), self.seed)
+            announce = stack.enter_context(progress(self.budget))
+            trials = Trials(
+                signals.guard(target.run), self.budget, f"{self.seed}/{self.shard}", announce=announce
+            )
+            space = Space(self.variants, self.seed, self.shard)
+            search = Search(
+                trials, space, shelf, result, measurements=self.measurements, max_findings=self.max_findings
+            )
+            try:
+                search.conduct(lambda: self._work(search, candidates))
+            except RunError as error:
+                log.error("%s", printable(str(error), keep="\n"))
+        return result
+
+    def _work(self, search: Search, candidates: dict[str, list[Workload]]) -> None:
+        if isinstance(self.traffic, Case):
+            self._shrink(search, self.traffic)
+            return
+        search.result.faults = {each.name: Tried() for each in self.variants}
+        patience = min(max(self.budget / 8, _LEAST_PATIENCE), _MOST_PATIENCE)
+        survey = Survey(search, self.connections, self.trial_time, self.stall_after, patience)
+        search.search(survey.of_traffic(self.traffic) if self.traffic else survey.of_models(candidates))
+        if not any(search.result.traffic.values()) and not search.result.findings:
+            search.result.problems.append("no fault could be tried on this traffic")
+
+    def _shrink(self, search: Search, case: Case) -> None:
+        traffic = Traffic(**{name: getattr(case, name) for name in Traffic.model_fields})
+        pace = Pace(self.trial_time or case.limit, self.stall_after or case.stall_after)
+        for _ in range(min(self.measurements, _CASE_ATTEMPTS)):
+            if not search.result.findings:
+                search.attempt(Plan(traffic, tuple(case.faults), pace))
+
+    def _candidates(self, target: Target) -> dict[str, list[Workload]]:
+        configurations = target.configurations()
+        if not configurations:
+            raise InputError("the server has no model that is ready")
+        for name in (*self.samples.root, *self.models):
+            if not any(_matches(model, name) for model in configurations):
+                raise unknown("model", name, configurations)
+        return {
+            model: [
+                each
+                for each in workloads_for(configuration, self.samples.of(model))
+                if each.is_grpc or target.has_http
+            ]
+            for model, configuration in configurations.items()
+            if not self.models or any(_matches(model, pattern) for pattern in self.models)
+        }
+
+
+def _matches(model: str, pattern: str) -> bool:
+    return model == pattern or fnmatchcase(model, pattern)

@@ -1,0 +1,140 @@
+"""A finding's folder: scenario, case, recording, report, server log and test."""
+
+import logging
+import math
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from string import Template
+from typing import Any
+
+import yaml
+
+from triton_chaos.errors import ChaosError
+from triton_chaos.hunt.inquiry import Inquiry, Lead
+from triton_chaos.hunt.merge import free_name
+from triton_chaos.hunt.output import save
+from triton_chaos.hunt.plan import label_of
+from triton_chaos.hunt.result import CASE, Found, Result
+from triton_chaos.inject.scenario import write_scenario
+from triton_chaos.report import write_report
+from triton_chaos.text import printable
+from triton_chaos.units import format_time
+
+log = logging.getLogger(__name__)
+_LONGER = 3
+"""A case's trials may last this many times longer than the search's, since they end at the failure."""
+_MISS = 0.001
+"""How often the test may pass although the bug is there, at the measured rate."""
+_FEWEST_ATTEMPTS, _MOST_ATTEMPTS = 4, 20
+
+_TEST = Template('''\
+"""Written by `triton-chaos-proxy hunt`. It fails until the server survives the case below."""
+
+import subprocess
+import sys
+
+CASE = $case
+ARGUMENTS = $arguments
+ATTEMPTS = $attempts  # A seed does not fix the server's own timing.
+
+
+def test_the_server_survives(tmp_path):
+    case = tmp_path / "case.yaml"
+    case.write_text(CASE, encoding="utf-8")
+    command = [sys.executable, "-m", "triton_chaos", *ARGUMENTS, str(case)]
+    for attempt in range(ATTEMPTS):
+        options = ["--seed", str($seed + attempt), "--out", str(tmp_path / str(attempt))]
+        run = subprocess.run(command + options, capture_output=True, text=True, check=False)
+        assert run.returncode != 1, run.stdout
+        if run.returncode:
+            raise RuntimeError(run.stderr + run.stdout)
+''')
+
+
+@dataclass(frozen=True)
+class Folders:
+    """`server` has a case's keys about the server. `arguments` are those that a case cannot hold."""
+
+    out: Path
+    server: dict[str, Any]
+    arguments: Sequence[str]
+    existing: bool
+
+    def keep(self, inquiry: Inquiry) -> Found:
+        lead = inquiry.lead
+        found = self._describe(inquiry)
+        files = found.files(self.out)
+        files["recording"].parent.mkdir(mode=0o700)
+        shutil.move(lead.evidence.folder, files["recording"])
+        if (server_log := files["recording"] / "server.log").exists():
+            shutil.copyfile(server_log, files["server_log"])
+        write_scenario(files["scenario"], found.faults, lead.evidence.seed, printable(found.signature))
+        case = self._case(found, lead)
+        files["case"].write_text(case, encoding="utf-8")
+        files["test"].write_text(self._test(found, case, lead.evidence.seed), encoding="utf-8")
+        try:
+            write_report(files["recording"], files["report"])
+        except ChaosError as error:
+            log.warning("no report for %s: %s", found.name, printable(str(error)))
+        return found
+
+    def drop(self, found: Found) -> None:
+        shutil.rmtree(self.out / found.name, ignore_errors=True)
+
+    def save(self, result: Result) -> None:
+        save(result, self.out)
+
+    def _describe(self, inquiry: Inquiry) -> Found:
+        plan, evidence, tally = inquiry.lead.plan, inquiry.lead.evidence, inquiry.lead.tally
+        controls = inquiry.controls if plan.faults else tally
+        subject = [f"{each.model[:30]}-{each.kind}" for each in plan.traffic.workloads[:1]]
+        words = "-".join([inquiry.kind, *(sorted(plan.names) or ["no-fault"]), *subject])
+        return Found(
+            kind=inquiry.kind,
+            message=evidence.finding.message if evidence.finding else "",
+            signatures=inquiry.signatures,
+            traffic=label_of(plan.traffic),
+            faults=list(plan.faults),
+            clients=sum(each.connections for each in plan.traffic.workloads) or plan.traffic.copies,
+            shrunk=inquiry.shrunk,
+            trials=tally.runs,
+            reproduced=tally.failed,
+            control_trials=controls.runs,
+            control_reproduced=controls.failed,
+            found_after=round(inquiry.found_after, 1),
+            settled_after=round(inquiry.elapsed, 1),
+            name=free_name(re.sub(r"[^A-Za-z0-9]+", "-", words)[:100], self.out),
+            rerun=["hunt", *self.arguments, "--case", CASE] if self.existing else self._repro(CASE),
+        )
+
+    def _repro(self, *words: str) -> list[str]:
+        return ["repro", *words, *self.arguments]
+
+    def _case(self, found: Found, lead: Lead) -> str:
+        plan = lead.plan
+        classes = ["crash", "hang"] if found.kind in ("crash", "hang") else [found.kind]
+        case = {
+            "summary": f"{found.kind}, {found.counts}: {found.signature}",
+            **self.server,
+            **plan.traffic.model_dump(mode="json", exclude_defaults=True),
+            "faults": list(plan.faults),
+            "limit": format_time(plan.pace.seconds * _LONGER),
+            "stall_after": format_time(plan.pace.stall_after),
+            "expect": [{"kind": kind} for kind in classes],
+        }
+        return yaml.safe_dump(case, sort_keys=False, default_flow_style=None, width=100)
+
+    def _test(self, found: Found, case: str, seed: int) -> str:
+        rate = (found.reproduced + 1) / (found.trials + 2)
+        attempts = min(max(math.ceil(math.log(_MISS) / math.log(1 - rate)), _FEWEST_ATTEMPTS), _MOST_ATTEMPTS)
+        if self.existing:
+            arguments = ["hunt", *self.arguments, "--trials", "1", "--case"]
+        else:
+            arguments = self._repro("--expect", "survival", "--trials", "1", "--controls", "0")
+        escaped = case.replace("\\", "\\\\").replace('"""', r"\"\"\"")
+        return _TEST.substitute(
+            case=f'"""\\\n{escaped}"""', arguments=arguments, attempts=attempts, seed=seed
+        )

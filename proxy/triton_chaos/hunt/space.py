@@ -1,0 +1,170 @@
+"""The plans that a hunt tries, made from the faults' own definitions.
+
+- In each round, every variant that suits a subject's protocol is dealt once, into a hand of one to four.
+- The first round plays the variants as they are written. Later ones scale, switch and thin them.
+- Plan number k depends on the seed and the subjects alone, so shards can share the numbers out.
+- What the trials show only ever takes faults out of a hand.
+"""
+
+import contextlib
+import itertools
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import Any, NamedTuple
+
+from triton_chaos.errors import InputError
+from triton_chaos.hunt.plan import Pace, Plan, fault_names, label_of
+from triton_chaos.inject.fault import Fault
+from triton_chaos.inject.params import Range
+from triton_chaos.inject.spec import FaultSpec
+from triton_chaos.repro.traffic import Traffic
+
+_HAND_SIZES = (1, 2, 3, 3, 4, 4)
+_FACTORS = (0.1, 0.3, 3, 10)
+_SHARES = ("0.1", "0.3", "0.6")
+_STRIKES = 2
+"""A variant that never fired in this many trials of a subject is not dealt to it again."""
+_MOST_EMPTY_HANDS = 1000
+
+
+class Shard(NamedTuple):
+    number: int = 0
+    total: int = 1
+
+    @classmethod
+    def parse(cls, text: str) -> "Shard":
+        """`I/N`. Shard N is shard 0, so both 0 to N-1 and 1 to N cover everything."""
+        match = re.fullmatch(r"\s*([0-9]{1,4})\s*/\s*([0-9]{1,4})\s*", text)
+        if not match or not int(match[2]) or int(match[1]) > int(match[2]):
+            raise InputError(f"{text!r} is not a shard I/N with I from 0 to N, such as 0/4")
+        return cls(int(match[1]) % int(match[2]), int(match[2]))
+
+    def __str__(self) -> str:
+        return f"{self.number}/{self.total}"
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Traffic that passed its control: one model on one endpoint, a recording or a command."""
+
+    choices: Sequence[Traffic]
+    protocols: frozenset[str]
+    pace: Pace
+
+    @property
+    def label(self) -> str:
+        return label_of(self.choices[0])
+
+
+def variants_of(faults: Iterable[type[Fault]]) -> list[FaultSpec]:
+    specs = []
+    for fault in faults:
+        if isinstance(fault.variants, str):
+            raise InputError(f"{fault.name}: variants must be a tuple, such as ({fault.variants!r},)")
+        for variant in fault.variants:
+            try:
+                specs.append(FaultSpec.parse(f"{fault.name}:{variant}"))
+            except InputError as error:
+                raise InputError(f"the variant {variant!r} is not valid: {error}") from None
+    return specs
+
+
+def changed(spec: FaultSpec, key: str, value: Any) -> FaultSpec | None:
+    """The spec with this value, or with None without the key. None if the fault refuses that."""
+    texts = spec.texts()
+    texts.pop(key, None)
+    with contextlib.suppress(InputError):
+        given = texts if value is None else texts | {key: spec.params[key].format(value)}
+        return FaultSpec(spec.fault, given)
+    return None
+
+
+def scaled(value: Any, factor: float) -> Any:
+    if isinstance(value, Range):
+        return Range(scaled(value.low, factor), scaled(value.high, factor))
+    return round(value * factor) if isinstance(value, int) else float(f"{value * factor:.2g}")
+
+
+class Space:
+    def __init__(self, variants: Sequence[FaultSpec], seed: int, shard: Shard) -> None:
+        self._variants, self._seed, self._shard = variants, seed, shard
+        self._origins: dict[str, tuple[str, str]] = {}
+        self._strikes: Counter[tuple[str, str]] = Counter()
+        self._has_fired: set[tuple[str, str]] = set()
+        self._blamed: list[tuple[str, frozenset[str]]] = []
+
+    def plans(self, subjects: Sequence[Subject]) -> Iterator[Plan]:
+        """Ends only when no fault is left that could show something new."""
+        decks = [self._hands(each) for each in subjects if self._suited(each)]
+        turns = (next(deck) for deck in itertools.cycle(decks))
+        empty = 0
+        for number, (subject, traffic, hand) in enumerate(turns):
+            # The offset moves on with each lap, so that no shard is tied to some of the subjects.
+            lap, place = divmod(number, len(decks))
+            if (lap + place) % self._shard.total != self._shard.number:
+                continue
+            self._origins = self._worth_playing(subject.label, hand)
+            empty = 0 if self._origins else empty + 1
+            if self._origins:
+                yield Plan(traffic, tuple(self._origins), subject.pace)
+            elif empty > _MOST_EMPTY_HANDS:
+                return
+
+    def learn(self, fired: Iterable[str]) -> None:
+        """Takes the specs that fired in the latest plan."""
+        self._has_fired.update(self._origins[spec] for spec in fired if spec in self._origins)
+        self._strikes.update(self._origins.values())
+
+    def avoid(self, label: str, names: frozenset[str]) -> None:
+        """These faults together are known to bring that subject down."""
+        self._blamed.append((label, names))
+
+    def _suited(self, subject: Subject) -> list[FaultSpec]:
+        return [each for each in self._variants if subject.protocols & set(each.protocols)]
+
+    def _hands(self, subject: Subject) -> Iterator[tuple[Subject, Traffic, dict[str, str]]]:
+        """A hand maps each spec to the variant that it was made from."""
+        for round_number in itertools.count():
+            dice = Random(f"{self._seed}/{subject.label}/{round_number}")
+            deck = self._suited(subject)
+            dice.shuffle(deck)
+            while deck:
+                variants = _deal(deck, dice.choice(_HAND_SIZES))
+                hand = {str(_mutated(each, dice) if round_number else each): str(each) for each in variants}
+                yield subject, dice.choice(subject.choices), hand
+
+    def _worth_playing(self, label: str, hand: dict[str, str]) -> dict[str, tuple[str, str]]:
+        kept: dict[str, tuple[str, str]] = {}
+        for spec, variant in hand.items():
+            origin, names = (label, variant), fault_names([*kept, spec])
+            idle = self._strikes[origin] >= _STRIKES and origin not in self._has_fired
+            if not idle and not any(label == where and known <= names for where, known in self._blamed):
+                kept[spec] = origin
+        return kept
+
+
+def _deal(deck: list[FaultSpec], size: int) -> list[FaultSpec]:
+    """Takes variants of different faults off the deck, since two of one fault tend to hide each other."""
+    hand: dict[str, FaultSpec] = {}
+    for each in deck:
+        if len(hand) < size:
+            hand.setdefault(each.name, each)
+    for each in hand.values():
+        deck.remove(each)
+    return list(hand.values())
+
+
+def _mutated(spec: FaultSpec, dice: Random) -> FaultSpec:
+    for key, param in spec.fault.params().items():
+        value = spec.values[key]
+        if param.kind.numeric and value not in (None, math.inf) and dice.random() < 0.4:
+            spec = changed(spec, key, scaled(value, dice.choice(_FACTORS))) or spec
+        elif param.kind.choices and dice.random() < 0.2:
+            spec = changed(spec, key, param.parse(dice.choice(param.kind.choices))) or spec
+    if "p" not in spec.given and dice.random() < 0.4:  # Some bugs need untouched calls beside the others.
+        spec = changed(spec, "p", float(dice.choice(_SHARES))) or spec
+    return spec
