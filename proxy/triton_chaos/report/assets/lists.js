@@ -94,6 +94,9 @@ function addRequestList(model, view) {
   };
   byId("search").oninput = search;
   search();
+  view.on("range", () => {
+    if (!view.selection && !byId("search").value) list.scrollTo(lowerBound(requests.t, view.to) - ROWS_IN_SIGHT);
+  });
   view.on("selection", () => list.reveal(view.selection?.request));
 }
 

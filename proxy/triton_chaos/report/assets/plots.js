@@ -15,7 +15,7 @@ function addPlots(model, view) {
     const { shared, own } = windowsOf(model, connection, call, view.peer);
     const subject = connection ? `connection ${connection.id}` : "";
     Object.assign(plots.connection, { series: shared, subject });
-    Object.assign(plots.stream, { series: own, subject: call ? `stream ${Math.abs(call.stream)}` : subject });
+    Object.assign(plots.stream, { series: own, subject: call ? `stream ${Math.abs(call.stream)}` : "dashed: initial" });
   };
   const choosePings = () => (plots.pings.series = pingsOf(model, view.peer));
   view.on("selection peer", chooseWindows);
@@ -57,7 +57,7 @@ function drawPlot(model, view, canvas, { title, subject, series, format, ceiling
   const lowest = Math.min(0, ...columns.flat().map((column) => column[1]));
   const top = highest ? ceiling(highest) : 1;
   const floor = canvas.clientHeight - PLOT_INSET;
-  const y = (value) => floor - ((value - lowest) / (top - lowest)) * (floor - PLOT_INSET);
+  const y = (value) => Math.round(floor - ((value - lowest) / (top - lowest)) * (floor - PLOT_INSET)) + 0.5;
   label(context, title, 0, floor / 2 - 1, view.color("ink"));
   label(context, subject, 0, floor / 2 + 12, view.color("quiet"));
   if (highest) label(context, format(top), GUTTER - 6, PLOT_INSET + 1, view.color("quiet"), "right");
@@ -88,7 +88,7 @@ function drawSteps(context, columns, y, right, { style, color }) {
   }
   context.lineTo(right, y(level));
   // Both directions often have the same window, and the wider line then shows around the other.
-  context.lineWidth = style === "line" && color === "up" ? 2.5 : 1;
+  context.lineWidth = style === "line" && color === "up" ? 3 : 1;
   context.lineJoin = "bevel";
   context.setLineDash(style === "dashes" ? [3, 3] : []);
   context.stroke();

@@ -49,8 +49,7 @@ function addAxis(model, view) {
     drawOnAxis(view, context, () => {
       for (const t of times) label(context, `${t.toFixed(digits)} s`, view.x(t) + 4, 9, view.color("quiet"));
       drawMarks(view, context, marks);
-      context.fillStyle = view.color("ink");
-      eachRun(view, log, (x, width) => context.fillRect(x, 35, width + 1, 10));
+      drawLog(view, context, model.log);
     });
   });
   makeInteractive(view, canvas, (x, y) => {
@@ -59,6 +58,21 @@ function addAxis(model, view) {
     if (row === undefined) return null;
     const click = () => view.dispatchEvent(new CustomEvent("log", { detail: row }));
     return { lines: [model.log.say("line", row)], click };
+  });
+}
+
+/** A line is spelled out where there is room before the next. */
+function drawLog(view, context, log) {
+  const runs = [];
+  eachRun(view, { starts: log.t, ends: log.t }, (x, width) => runs.push({ x, width }));
+  runs.forEach(({ x, width }, at) => {
+    context.fillStyle = view.color("ink");
+    context.fillRect(x, 35, width + 1, 10);
+    const room = (runs[at + 1]?.x ?? GUTTER + view.width) - x - width - 12;
+    if (room < 100) return;
+    const line = inert(log.say("line", Math.min(lowerBound(log.t, view.timeAt(x)), log.count - 1)));
+    const fits = Math.floor(room / 7);
+    label(context, line.length > fits ? `${line.slice(0, fits)}…` : line, x + width + 6, 40, view.color("quiet"));
   });
 }
 
@@ -188,6 +202,5 @@ function addLegend() {
     el("b", "Plots"),
     key("●", "up", "to the server"),
     key("●", "down", "to the client"),
-    key("┅", "quiet", "initial window"),
   );
 }

@@ -35,16 +35,16 @@ function showVerdict() {
 }
 
 function findingCard({ t, kind, message, model, evidence }) {
-  const { signature, ...rest } = evidence;
-  const given = Object.entries(rest).filter(([, value]) => value !== null && !["[]", "{}", ""].includes(asText(value)));
+  const given = Object.entries({ signature: null, ...evidence })
+    .filter(([, value]) => value !== null && !["[]", "{}", ""].includes(asText(value)))
+    .map(([name, value]) => [name.replaceAll("_", " "), value]);
   const long = given.filter(([, value]) => typeof value === "object");
   const short = given.filter(([, value]) => typeof value !== "object");
   return el(
     "article.card.finding",
     el("div.bar", el("h2", `${kind} at ${t.toFixed(3)} s${model ? `, model ${model}` : ""}`), el("span", message)),
-    signature && el("p", el("span.quiet", "Signature "), el("code", asText(signature))),
-    short.length > 0 && el("p", ...short.flatMap(([name, value]) => [el("span.quiet", `${name} `), el("code", value), "\u2003"])),
-    ...long.map(([name, value]) => evidenceDetails(name.replaceAll("_", " "), value)),
+    el("p", ...short.flatMap(([name, value]) => [el("span.quiet", `${name} `), el("code", value), "\u2003"])),
+    ...long.map(([name, value]) => Object.assign(evidenceDetails(name, value), { ariaLabel: name })),
   );
 }
 
@@ -121,10 +121,13 @@ function linkFindings(model, view) {
     const rows = open.slice(0, SHOWN_IN_FLIGHT).map((row) => [
       `${requests.t[row].toFixed(6)} s`,
       ...[requests.conn[row], requests.stream[row], requests.say("model", row), requests.say("id", row)],
-      ...[requests.responses[row], requests.say("faults", row), button("Frames", goTo(() => showRequest(model, view, row)))],
+      ...[requests.responses[row], requests.say("faults", row), requests.say("text", row)],
+      button("Frames", goTo(() => showRequest(model, view, row))),
     ]);
-    const heading = ["since", "connection", "stream", "model", "id", "responses", "faults", ""];
+    const heading = ["since", "connection", "stream", "model", "id", "responses", "faults", "tensors and parameters", ""];
     const summary = `${many(open.length, "request")} in flight${open.length > rows.length ? `, the oldest ${rows.length} listed` : ""}`;
-    card.append(open.length ? el("details", el("summary", summary), table(heading, rows)) : el("p.quiet", "No request was in flight."));
+    // The watchdog's own list says no more than this one, unless the recording lacks those requests.
+    if (open.length >= finding.evidence.in_flight?.length) card.querySelector("[aria-label='in flight']")?.remove();
+    if (open.length) card.append(el("details", el("summary", summary), table(heading, rows)));
   });
 }

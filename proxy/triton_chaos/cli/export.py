@@ -1,0 +1,70 @@
+"""`export`: a recording as pcapng, or as a copy that is safe to share."""
+
+from pathlib import Path
+
+import click
+
+from triton_chaos.errors import InputError
+from triton_chaos.text import printable
+
+_MISTAKES = {
+    ".pcap": "a capture is written as pcapng: end the name in .pcapng",
+    ".cap": "a capture is written as pcapng: end the name in .pcapng",
+    ".html": "a page is written by the command `report`",
+    ".tcr": "a recording is a folder, and its segments are named for it",
+}
+
+
+def _print_proto(context: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        from triton_chaos.export.capture import proto_path
+
+        click.echo(proto_path().read_text(encoding="utf-8"), nl=False)
+        context.exit()
+
+
+@click.command("export")
+@click.argument("recording", type=click.Path(path_type=Path))
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    required=True,
+    metavar="FILE.pcapng|FOLDER",
+    help="A capture for Wireshark, or else a new folder for a recording without credentials.",
+)
+@click.option("--blank-tensors", is_flag=True, help="Replace tensor contents, prompts and generated text.")
+@click.option("--show-secrets", is_flag=True, help="Keep credentials in a capture, and so every byte.")
+@click.option(
+    "--print-proto",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_proto,
+    help="Print kserve_v2.proto, which Wireshark needs for the messages, and exit.",
+)
+def command(recording: Path, output: Path, blank_tensors: bool, show_secrets: bool) -> None:
+    """Write a recording as pcapng, or as a copy that is safe to share and still replays.
+
+    RECORDING is a recording's folder, or one segment file in it.
+    """
+    from triton_chaos.export.capture import tshark_command, write_capture
+    from triton_chaos.export.share import write_shareable
+    from triton_chaos.record.scan import Scan
+
+    scan, suffix = Scan(recording), output.suffix.lower()
+    if suffix in _MISTAKES:
+        raise InputError(f"cannot export to {output}: {_MISTAKES[suffix]}")
+    if suffix == ".pcapng":
+        write_capture(scan, output, blank_tensors=blank_tensors, show_secrets=show_secrets)
+        hint = f"Read it with: {tshark_command(output, scan.header.meta)}"
+    elif show_secrets:
+        raise InputError(
+            "--show-secrets is for .pcapng only: a recording with its credentials is the original"
+        )
+    else:
+        dropped = ", ".join(write_shareable(scan, output, blank_tensors=blank_tensors)) or "none"
+        hint = f"Headers dropped: {dropped}. Tensor contents are {'blanked' if blank_tensors else 'kept'}."
+    for line in (*(f"warning: {problem.message}" for problem in scan.problems.all()), hint):
+        click.echo(printable(line), err=True)
+    click.echo(printable(str(output)))

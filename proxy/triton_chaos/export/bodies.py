@@ -1,0 +1,123 @@
+"""Gathers each message from the chunks that carry it, and writes the edited message back into them.
+
+A message keeps its length, so frames, windows and Content-Length stay as they were. A chunk cannot be passed
+on while it has a span of a message that is not settled.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from triton_chaos.export.edit import Editor
+from triton_chaos.wire.grpc import PREFIX
+from triton_chaos.wire.limits import LOOKAHEAD
+
+
+@dataclass(slots=True)
+class Span:
+    """A part of a chunk: bytes, and then bytes that are left out."""
+
+    data: bytes
+    omitted: int = 0
+    message: Message | None = None
+    """Until that is settled."""
+    opens_frame: bool = False
+
+    def hide(self) -> None:
+        self.data, self.omitted = b"", self.omitted + len(self.data)
+
+
+class Message:
+    def __init__(self, editor: Editor, *, compressed: bool = False, headless: bool = False) -> None:
+        """Of a `headless` message, the start lies before the recording's."""
+        self._editor, self._compressed = editor, compressed
+        self._spans: list[Span] | None = None if headless else []
+        self._hides_rest = editor.policy.edits
+
+    def add(self, data: bytes, omitted: int) -> Span:
+        span = Span(data, omitted)
+        if self._spans is not None:
+            span.message = self
+            self._spans.append(span)
+            if omitted and not self._editor.policy.capture:
+                self.settle()
+        elif self._hides_rest:
+            span.hide()
+        return span
+
+    def settle(self, *, complete: bool = False) -> None:
+        """Edits what has come so far. Later bytes pass as they are, or else are left out."""
+        spans, self._spans = self._spans, None
+        if not spans:
+            return
+        cut = next((at + 1 for at, span in enumerate(spans) if span.omitted), len(spans))
+        known = b"".join(span.data for span in spans[:cut])
+        fills = complete and self._editor.policy.capture
+        size = sum(len(span.data) + span.omitted for span in spans) if fills else len(known)
+        edited = self._editor.edit(known, size, self._compressed)
+        changed, pos = edited != known, 0
+        # Past the envelope there are only tensors, which hold no credential.
+        self._hides_rest = (
+            changed or self._editor.policy.blank or (self._hides_rest and len(known) < LOOKAHEAD)
+        )
+        for span in spans:
+            span.message = None
+            if changed:
+                length = len(span.data) + span.omitted
+                span.data = edited[pos : pos + length]
+                span.omitted, pos = length - len(span.data), pos + length
+        if self._hides_rest and not changed:
+            for span in spans[cut:]:
+                span.hide()
+
+
+class HttpBody:
+    """One message, or a message for each server-sent event."""
+
+    def __init__(self, editor: Editor, *, headless: bool = False) -> None:
+        self._editor = editor
+        compressed = editor.headers.get("content-encoding").lower() not in ("", "identity")
+        self._message = Message(editor, compressed=compressed, headless=headless)
+        self._events = editor.headers.is_event_stream and not compressed
+
+    def feed(self, data: bytes, omitted: int, out: list[Span]) -> None:
+        out.append(self._message.add(data, omitted))
+        if self._events and (omitted or data.endswith((b"\n\n", b"\r\n\r\n"))):
+            self._message.settle(complete=True)
+            self._message = Message(self._editor)
+
+    def finish(self, *, in_order: bool) -> None:
+        self._message.settle(complete=in_order)
+
+
+class GrpcBody:
+    def __init__(self, editor: Editor) -> None:
+        self._editor, self._left, self._prefix = editor, 0, b""
+        self._message = Message(editor, headless=True)
+
+    def resume(self, left: int, prefix: bytes) -> None:
+        """Starts inside a message, or inside its prefix."""
+        self._left, self._prefix = left, prefix
+
+    def feed(self, data: bytes, omitted: int, out: list[Span]) -> None:
+        pos = 0
+        while pos < len(data) or (omitted and self._left):
+            if not self._left:
+                out.append(Span(data[pos : pos + PREFIX.size - len(self._prefix)]))
+                self._prefix += out[-1].data
+                pos += len(out[-1].data)
+                if len(self._prefix) < PREFIX.size:
+                    break
+                compressed, self._left = PREFIX.unpack(self._prefix)
+                self._prefix, self._message = b"", Message(self._editor, compressed=bool(compressed))
+            part = data[pos : pos + self._left]
+            skipped = min(omitted, self._left - len(part))
+            out.append(self._message.add(part, skipped))
+            pos, omitted, self._left = pos + len(part), omitted - skipped, self._left - len(part) - skipped
+            if not self._left:
+                self._message.settle(complete=True)
+        if omitted:
+            out.append(Span(b"", omitted))
+
+    def finish(self, *, in_order: bool) -> None:
+        self._message.settle()
