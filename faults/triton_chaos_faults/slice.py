@@ -4,7 +4,10 @@ from triton_chaos.faultapi import SIZE, TIME, TOWARDS, Fault, param, peers
 
 
 class Slice(Fault):
-    """Splits the bytes into small writes with a gap between them, so that frames arrive in pieces."""
+    """Splits the bytes into small writes with a gap between them, so that frames arrive in pieces.
+
+    Triton's HTTP server (2.51 was tried) garbles a path that arrives in two pieces, and mostly answers 404.
+    """
 
     name = "slice"
     example = "slice:size=8,variation=7,to=server"

@@ -1,6 +1,7 @@
 """Keeps a proxy running until a signal ends it, with a status line on a terminal and a summary at the end."""
 
 import contextlib
+import gc
 import json
 import logging
 import shutil
@@ -28,6 +29,7 @@ def serve(proxy: ChaosProxy, summary_path: Path | None) -> None:
     _allow_many_sockets()
     with _upstream(proxy), proxy:
         with contextlib.suppress(KeyboardInterrupt):
+            gc.freeze()  # A full collection over the imports would stall the relay for milliseconds.
             _announce(proxy)
             _wait(proxy)
         # A second signal must not cut the recording short.

@@ -6,7 +6,8 @@ Faults see a unit in the order in which they were added. Adding and removing nev
 import itertools
 import math
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import cast
 
 from triton_chaos.errors import InputError
 from triton_chaos.inject.armed import ArmedFault, FaultStatus, State
@@ -157,15 +158,12 @@ class Injector:
 
     def model_seen(self, call: Call, model: str | None) -> None:
         remaining = []
-        for fault in call.undecided:
-            assert isinstance(fault, ArmedFault)
+        for fault in cast("Sequence[ArmedFault]", call.undecided):
             if fault.selector.admits_model(model):
                 self._offer_call(fault, call, late=False)
             elif call.endpoint == "stream":
                 remaining.append(fault)
-        if lane := call.flows[CLIENT].lane:
-            lane.gated = False
-        self._leave_undecided(call, remaining)
+        self._leave_undecided(call, remaining, opens=True)
 
     def request_opened(self, call: Call, request: Request) -> None:
         for fault in self._by_request:
@@ -177,11 +175,11 @@ class Injector:
         suits = connection.protocol in fault.spec.protocols and not call.done
         return suits and fault.selector.admits_call(call.headers, connection.client)
 
-    def _leave_undecided(self, call: Call, faults: Iterable[object]) -> None:
-        call.undecided = tuple(faults)
-        if (lane := call.flows[CLIENT].lane) and not call.undecided:
-            lane.gated = False
-        if isinstance(relay := call.connection.relay, Http2Relay) and relay.diverged:
+    def _leave_undecided(self, call: Call, faults: Sequence[object], *, opens: bool = False) -> None:
+        call.undecided = faults
+        if call.connection.touched:
+            if (lane := call.flows[CLIENT].lane) and (opens or not faults):
+                lane.gated = False
             for flow in call.flows:
                 flow.stir()
 

@@ -20,6 +20,8 @@ Endpoint = Literal["unary", "stream", "http"]
 """Triton serves each of these from threads of its own, and they fail independently."""
 Parameter = bool | int | float | str
 
+ENVELOPE_BYTES = 1024
+"""How much of the start of a message is kept."""
 SERVICE = "/inference.GRPCInferenceService/"
 FINAL_FLAG = b"triton_final_response"
 _GRPC_ENDPOINTS: dict[str, Endpoint] = {
@@ -43,6 +45,8 @@ class RequestStart(NamedTuple):
     id: str
     envelope: int
     """How many bytes precede the first raw tensor, or the end of the data."""
+    conclusive: bool
+    """Whether nothing but that tensor follows."""
 
 
 class ResponseStart(NamedTuple):
@@ -67,7 +71,7 @@ def _text(data: bytes, start: int, stop: int) -> str:
 
 
 def peek_request(data: bytes) -> RequestStart:
-    model, request_id, envelope = None, "", len(data)
+    model, request_id, envelope, start = None, "", len(data), -1
     for number, start, stop in walk(data, 0, len(data)):
         if number == 7:
             envelope = min(envelope, start)
@@ -77,7 +81,23 @@ def peek_request(data: bytes) -> RequestStart:
             model = _text(data, start, stop)
         elif number == 3:
             request_id = _text(data, start, stop)
-    return RequestStart(model, request_id, envelope)
+    return RequestStart(model, request_id, envelope, start == envelope < len(data) <= stop)
+
+
+class RequestPeeker:
+    """Remembers the latest request, since the next often differs only in its tensor."""
+
+    def __init__(self) -> None:
+        self._size = -1
+        self._found: tuple[str | None, str, bytes] = (None, "", b"")
+
+    def peek(self, data: bytes) -> tuple[str | None, str, bytes]:
+        """The model, the id and the start of the envelope."""
+        if len(data) != self._size or not data.startswith(self._found[2]):
+            model, request_id, envelope, conclusive = peek_request(data)
+            self._found = (model, request_id, data[: min(envelope, ENVELOPE_BYTES)])
+            self._size = len(data) if conclusive and envelope <= ENVELOPE_BYTES else -1
+        return self._found
 
 
 def peek_stream_response(data: bytes) -> ResponseStart:

@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from triton_chaos.wire import limits
 from triton_chaos.wire.calls import Tallies
 from triton_chaos.wire.hooks import Director
+from triton_chaos.wire.kserve import RequestPeeker
 from triton_chaos.wire.pacing import Budget
 from triton_chaos.wire.tap import Tap
 from triton_chaos.wire.timers import Timer, Timers
@@ -43,6 +44,7 @@ class Runtime:
         self.timers = Timers()
         self.budget = Budget(limits.HELD_BYTES)
         self.tallies = Tallies()
+        self.requests = RequestPeeker()
         self.trail = Trail(self)
         self.director: Director | None = None
         self.connections: dict[int, Connection] = {}

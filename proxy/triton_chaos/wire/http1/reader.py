@@ -14,6 +14,7 @@ from triton_chaos.wire import limits
 from triton_chaos.wire.http1 import syntax
 from triton_chaos.wire.http1.exchange import HttpFlow
 from triton_chaos.wire.http1.syntax import CHUNK_SIZE, DONE, SIZED, UNTIL_CLOSE, Body, Head
+from triton_chaos.wire.kserve import ENVELOPE_BYTES
 from triton_chaos.wire.lane import Lane, Message, Piece
 from triton_chaos.wire.peers import CLIENT, SERVER, ProtocolError
 from triton_chaos.wire.relay import Reader
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
     from triton_chaos.wire.http1.relay import Http1Relay
 
 _EVENT_END = re.compile(rb"\n\r?\n")
-_ENVELOPE_BYTES = limits.KIB
 _SETTINGS_START = re.compile(rb"\x00..\x04", re.DOTALL)
 
 
@@ -92,7 +92,7 @@ class MessageReader(Reader):
             return pos
         head = syntax.parse_head(data[pos:stop], response=self.sender == SERVER)
         flow = (
-            self.relay.open_exchange(head, data[stop : stop + _ENVELOPE_BYTES])
+            self.relay.open_exchange(head, data[stop : stop + ENVELOPE_BYTES])
             if self.sender == CLIENT
             else None
         )
@@ -194,7 +194,7 @@ class MessageReader(Reader):
         seen, request, tap = self._data_seen, flow.call.request, self.runtime.tap
         self._data_seen += stop - pos
         if not seen and self.sender == CLIENT and request is not None:
-            request.envelope = self.buffer[pos : min(stop, pos + _ENVELOPE_BYTES)]
+            request.envelope = self.buffer[pos : min(stop, pos + ENVELOPE_BYTES)]
         if tap is None or tap.payload_limit is None or flow.head is None:
             return stop - pos
         if self._cutoff is None:
@@ -224,7 +224,7 @@ class MessageReader(Reader):
 def _tensor_offset(head: Head, inference: bool, start: bytes) -> int:
     """Where the tensors start in a body that begins with `start`."""
     if head.get("content-encoding"):
-        return _ENVELOPE_BYTES
+        return ENVELOPE_BYTES
     if (json_length := head.get("inference-header-content-length")).isdecimal() and len(json_length) < 20:
         return int(json_length)
     found = start.find(b'"data"', 0, limits.LOOKAHEAD) if inference else -1

@@ -65,8 +65,10 @@ class _Collector:
 
 def head_end(data: bytes, pos: int) -> int:
     """Where the head that starts at `pos` ends, or -1 if more must come."""
-    match = _HEAD_END.search(data, pos, pos + limits.HEADER_BYTES)
-    if match:
+    if (found := data.find(b"\r\n\r\n", pos, pos + limits.HEADER_BYTES)) > pos:
+        return found + 4
+    # Empty lines before it, or bare line feeds, which the parser then refuses.
+    if match := _HEAD_END.search(data, pos, pos + limits.HEADER_BYTES):
         return match.end()
     if len(data) - pos >= limits.HEADER_BYTES:
         raise ProtocolError(f"a head of more than {limits.HEADER_BYTES} bytes")

@@ -152,19 +152,19 @@ class FrameReader(Reader):
         if stop > len(data) or flags & PADDED or self.relay.diverged or flow is None or flow.ended_in:
             return self._begin_data(flags, stream_id, flow, pos, stop)
         tap = self.runtime.tap
-        if flow.left > length and not flow.watchers and (tap is None or tap.payload_limit is None):
-            flow.left -= length  # The middle of a tensor.
-            taken = False
-        else:
-            taken = flow.scan(self, pos + 9, stop, True) is not None
-        if not taken:
-            ledger.credit -= length
-            flow.credit -= length
-            if flags & END_STREAM:
-                self._ended(flow, passed=True)
-        else:
+        plain = not flow.watchers and (tap is None or tap.payload_limit is None)
+        if plain and flow.left > length:
+            flow.left -= length
+        elif plain and flow.rerun is not None and data.startswith(flow.rerun[0], pos):
+            flow.rerun[1].answer(self.runtime.now)
+        elif flow.scan(self, pos + 9, stop, True) is not None:
             self._charge(flow, length, passes=False)
             self._took_data(flow, stop, flags)
+            return stop
+        ledger.credit -= length
+        flow.credit -= length
+        if flags & END_STREAM:
+            self._ended(flow, passed=True)
         return stop
 
     def _begin_data(self, flags: int, stream_id: int, flow: StreamFlow | None, pos: int, stop: int) -> int:
@@ -202,6 +202,7 @@ class FrameReader(Reader):
             flow.manage()
         frame.left -= arrived - start
         frame.passes = flow.scan(self, start, arrived, True) is None
+        flow.rerun = None
         if frame.passes and frame.left > flow.left and flow.watchful:
             flow.divert(data, start, arrived)
             frame.passes = False

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from triton_chaos.wire import grpc, kserve
 from triton_chaos.wire.calls import Request
+from triton_chaos.wire.kserve import ENVELOPE_BYTES
 from triton_chaos.wire.lane import Flow, Lane, Message, Piece
-from triton_chaos.wire.limits import KIB, LOOKAHEAD
+from triton_chaos.wire.limits import LOOKAHEAD
 from triton_chaos.wire.peers import CLIENT
 
 if TYPE_CHECKING:
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 
 ENDLESS = 2**62
 """The length given to a body that is not gRPC, so that it is one message."""
-_ENVELOPE_BYTES = KIB
 _read_prefix = grpc.PREFIX.unpack_from
 
 
@@ -34,6 +34,8 @@ class Scanner(Flow):
     """The offset in the current message from which the recording leaves it out."""
     _repeat: tuple[bytes, kserve.ResponseStart] | None = None
     """A stream's responses often start alike, and then say the same."""
+    rerun: tuple[bytes, Request] | None = None
+    """If the next frame starts with these bytes, it is one more response to this request, and no last one."""
 
     @property
     def undecided(self) -> bool:
@@ -54,9 +56,28 @@ class Scanner(Flow):
 
     def scan(self, reader: Reader, pos: int, end: int, may_hold: bool) -> Lane | None:
         """Reads `reader.buffer[pos:end]`. Returns the lane that took those bytes, or None if they may pass."""
+        data, tap = reader.buffer, reader.runtime.tap
+        limit = None if tap is None else tap.payload_limit
+        self.rerun = None
+        if limit is not None or self.left or self.head is not None or self.lane is not None or self.watchers:
+            return self._scan(reader, pos, end, may_hold, limit)
+        # Most often the bytes are one small message, and nobody wants it.
+        if not 5 <= end - pos <= LOOKAHEAD or (prefix := _read_prefix(data, pos))[1] != end - pos - 5:
+            return self._scan(reader, pos, end, may_hold, limit)
+        request, final = self._announce(data[pos + 5 : end], prefix[0], None)
+        if may_hold and (self.lane is not None or self.watchers):
+            self.size = end - pos
+            self.show(self._message(request, final))
+            lane = self.manage()
+            lane.add(Piece(data[pos:end], end - pos))
+            lane.seal()
+            return lane
+        if self._repeat and may_hold and request and not (final or prefix[0] or self._repeat[1].error):
+            self.rerun = (data[reader.at : pos + 5] + self._repeat[0], request)
+        return None
+
+    def _scan(self, reader: Reader, pos: int, end: int, may_hold: bool, limit: int | None) -> Lane | None:
         data, origin = reader.buffer, pos
-        tap = reader.runtime.tap
-        limit = tap.payload_limit if tap else None
         lane = self.divert(data, pos, pos) if may_hold and (self.lane is not None or self.watchers) else None
         while pos < end:
             if not self.left:
@@ -193,8 +214,7 @@ class Scanner(Flow):
                 return call.open_request(kserve.peek_request(body).model if named else None, "", b""), False
             if compressed:
                 body = grpc.inflate_start(body)
-            model, request_id, envelope = kserve.peek_request(body)
-            return call.open_request(model, request_id, body[: min(envelope, _ENVELOPE_BYTES)]), False
+            return call.open_request(*call.connection.runtime.requests.peek(body)), False
         if call.endpoint == "stream":
             response = self._peek_response(grpc.inflate_start(body) if compressed else body)
             request, final = call.match_response(response), response.final
@@ -211,15 +231,15 @@ class Scanner(Flow):
         if self._repeat is not None and body.startswith(self._repeat[0]):
             return self._repeat[1]
         response = kserve.peek_stream_response(body)
-        if 0 < response.envelope <= _ENVELOPE_BYTES:
-            self._repeat = (body[: response.envelope], response)
+        short = 0 < response.envelope <= ENVELOPE_BYTES
+        self._repeat = (body[: response.envelope], response) if short else None
         return response
 
     def _find_cutoff(self, body: bytes, compressed: int, limit: int) -> None:
         if self._cutoff is not None:
             return
         if compressed:
-            self._cutoff = 5 + max(limit, _ENVELOPE_BYTES)
+            self._cutoff = 5 + max(limit, ENVELOPE_BYTES)
         elif self.call.endpoint is not None:
             offset = kserve.tensor_offset(
                 body, response=self.sender != CLIENT, streamed=self.call.endpoint == "stream"

@@ -41,9 +41,8 @@ class Stream(Call):
     def check_closed(self) -> None:
         requests, responses = self.flows
         if responses.ended_out:
-            self.finish()
-            if requests.ended_in and requests.ended_out and responses.ended_in:
-                self.forget()
+            closed = requests.ended_in and requests.ended_out and responses.ended_in
+            (self.forget if closed else self.finish)()
 
     def forget(self) -> None:
         if self.forgotten:
@@ -54,7 +53,8 @@ class Stream(Call):
                 flow.lane.discard(flow.lane.discarding or "")
                 flow.ledger.managed.pop(flow, None)
                 flow.ledger.waiting.pop(flow, None)
-            flow.cancel_timer()
+            if self.relay.diverged:
+                flow.cancel_timer()
         self.relay.forget(self)
         self.finish()
         if self.when_over is not None:
