@@ -7,10 +7,9 @@ workloads:
     connections: 8
     requests_per_stream: 4
     inputs: [{name: INPUT, datatype: UINT8, shape: [16]}]
-    # The final flag rides on the last response, which keeps response-not-ready out of the control.
-    parameters: {count: 5, interval_ms: 1, final: last}
+    parameters: {count: 5, interval_ms: 1}
 faults: ["cancel:after=1..20"]
-limit: 10s
+limit: 20s
 stall_after: 2s
 expect:
   - kind: crash

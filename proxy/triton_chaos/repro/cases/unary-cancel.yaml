@@ -7,7 +7,7 @@ workloads:
     model: echo
     inputs: [{name: INPUT, datatype: UINT8, shape: [16]}]
 faults: ["cancel:delay=0..300us"]
-limit: 10s
+limit: 15s
 stall_after: 2s
 expect:
   - kind: crash

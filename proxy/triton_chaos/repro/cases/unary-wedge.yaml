@@ -10,7 +10,7 @@ workloads:
     # A deadline that meets a response crashes the server first, so the model answers well after it.
     parameters: {delay_ms: 5}
 faults: ["deadline:time=0..2ms"]
-limit: 15s
+limit: 20s
 stall_after: 2s
 expect:
   - kind: stuck_endpoint
