@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socket
 import struct
+from collections.abc import Callable
 from typing import cast
 
 from triton_chaos.address import Address
@@ -14,6 +15,8 @@ from triton_chaos.wire.runtime import Runtime
 
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 _TLS_BUFFER = 64 * KIB
+FirstSign = Callable[[Exception | None], None]
+"""Gets None at the server's first bytes, or else how it hung up without any."""
 
 
 class SocketPort:
@@ -105,10 +108,29 @@ class ClientLeg(Leg):
 class ServerLeg(Leg):
     peer = SERVER
 
-    def __init__(self, open_legs: set[Leg], connection: Connection) -> None:
+    def __init__(self, open_legs: set[Leg], connection: Connection, first_sign: FirstSign) -> None:
         super().__init__(open_legs)
         self.connection = connection
+        self._first_sign: FirstSign | None = first_sign
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         self.connection.connected(self.port)
+
+    def data_received(self, data: bytes) -> None:
+        if self._first_sign is not None:
+            self._tell(None)
+        self.connection.receive(SERVER, data)
+
+    def eof_received(self) -> bool:
+        self._tell(EOFError())
+        return super().eof_received()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._tell(exc or EOFError())
+        super().connection_lost(exc)
+
+    def _tell(self, end: Exception | None) -> None:
+        first_sign, self._first_sign = self._first_sign, None
+        if first_sign is not None and self.connection.reason is None:
+            first_sign(end)

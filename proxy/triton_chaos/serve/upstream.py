@@ -10,7 +10,7 @@ from triton_chaos.address import Address
 from triton_chaos.errors import InputError
 from triton_chaos.serve.legs import Leg, ServerLeg
 from triton_chaos.serve.listeners import Listeners
-from triton_chaos.serve.tls import UpstreamTls, upstream_context
+from triton_chaos.serve.tls import UpstreamTls, explain_handshake, upstream_context
 from triton_chaos.wire.connection import Connection
 from triton_chaos.wire.peers import Protocol
 
@@ -31,6 +31,7 @@ class Upstream:
             raise InputError(f"the upstream {address} needs a port other than 0")
         self.address = address
         self.tls = tls
+        self._protocol = protocol
         self._context = upstream_context(tls, protocol) if tls else None
         self._listeners = listeners
         self._legs = legs
@@ -68,10 +69,20 @@ class Upstream:
         except (OSError, InputError, asyncio.TimeoutError) as error:
             if connection.relay is None:
                 connection.connect_failed(self._report(error))
-        else:
+
+    def _first_sign(self, end: Exception | None) -> None:
+        """Under TLS 1.3 a server refuses a client's certificate only after the handshake."""
+        if end is None:
             if self._trouble is not None:
                 log.info("the upstream %s is back", self.address)
             self._trouble = None
+        elif isinstance(end, ssl.SSLError):
+            self._report(end)
+        elif (
+            self._protocol == "grpc"
+        ):  # Its server speaks first, while an HTTP server may crash on a request.
+            need = "another --upstream-cert" if self.tls and self.tls.cert else "--upstream-cert"
+            self._warn(f"it hung up without a word. Does it need {need if self.tls else '--upstream-tls'}?")
 
     async def _connect(self, connection: Connection) -> None:
         hosts = await self._resolve()
@@ -79,7 +90,7 @@ class Upstream:
         for host in hosts:
             try:
                 await asyncio.get_running_loop().create_connection(
-                    lambda: ServerLeg(self._legs, connection),
+                    lambda: ServerLeg(self._legs, connection, self._first_sign),
                     host,
                     self.address.port,
                     ssl=self._context,
@@ -93,17 +104,20 @@ class Upstream:
                 return
 
     def _report(self, error: Exception) -> str:
-        """Logs each kind of trouble once, until the upstream is back."""
         if isinstance(error, asyncio.TimeoutError):
             why = f"no answer within {CONNECT_SECONDS:g} s"
         elif isinstance(error, ssl.SSLError):
-            why = f"TLS failed: {getattr(error, 'verify_message', None) or error.reason or error}"
+            why = f"TLS failed: {explain_handshake(error)}"
         elif isinstance(error, socket.gaierror):
             why = "its name does not resolve"
         elif isinstance(error, OSError) and error.errno:
             why = os.strerror(error.errno).lower()
         else:
-            why = str(error) or "it closed the connection during the TLS handshake"
+            why = str(error) or "it hung up during the TLS handshake. Does that port use TLS?"
+        return self._warn(why)
+
+    def _warn(self, why: str) -> str:
+        """Logs each kind of trouble once, until the upstream is back."""
         trouble = f"cannot reach the upstream {self.address}: {why}"
         if trouble != self._trouble:
             log.warning("%s", trouble)
