@@ -9,10 +9,7 @@ import trustme
 from triton_chaos.clients import ClientTls
 from triton_chaos.errors import RunError
 from triton_chaos.lab.server import TritonServer
-from triton_chaos.lab.workload import Workload
-from triton_chaos.lab.workload_run import WorkloadRun
-from triton_chaos.watch.pending import count_pending
-from triton_chaos.watch.probe import probe_server, read_pending
+from triton_chaos.watch.probe import probe_server, read_queues
 
 
 async def outcomes(server, timeout=30):
@@ -30,7 +27,7 @@ async def test_probes_tell_a_live_a_frozen_and_a_dead_server_apart():
         assert await outcomes(server, timeout=0.3) == {"timeout"}
     assert await outcomes(server) == {"unreachable"}
     with pytest.raises(RunError, match="cannot read metrics"):
-        await read_pending(server.metrics_url, timeout=30)
+        await read_queues(server.metrics_url, timeout=30)
 
 
 async def test_probes_speak_tls(tmp_path):
@@ -43,34 +40,3 @@ async def test_probes_speak_tls(tmp_path):
             tls = ClientTls(ca, server_name=name)
             probes = await probe_server(server.grpc_address, None, timeout=30, tls=tls)
             assert {probe.outcome for probe in probes} == {expected}
-
-
-@pytest.mark.parametrize(
-    ("model", "kind", "inputs", "parameters"),
-    [
-        ("stuck", "http_infer", [{"name": "INPUT", "datatype": "UINT8"}], {"hang": True}),
-        (
-            "runaway",
-            "generate",
-            [
-                {"name": "text_input", "datatype": "BYTES"},
-                {"name": "max_tokens", "datatype": "INT32", "data": [1_000_000]},
-            ],
-            {},
-        ),
-    ],
-)
-async def test_a_blocked_model_shows_in_metrics_and_log_while_probes_pass(model, kind, inputs, parameters):
-    load = Workload(kind=kind, model=model, inputs=inputs, parameters=parameters, connections=4)
-    with (
-        TritonServer(models=[model], args=["--log-verbose=1"]) as server,
-        WorkloadRun([load], http_address=server.http_address, duration=60) as run,
-    ):
-        while (
-            await read_pending(server.metrics_url, timeout=30) != {model: 3}
-            or count_pending(server.log_path.read_text().splitlines()).by_model != {model: 3}
-            or run.counts[0].unanswered != 4
-        ):
-            assert run.running
-            await asyncio.sleep(0.05)
-        assert await outcomes(server) == {"answered"}

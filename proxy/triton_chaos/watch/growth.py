@@ -64,7 +64,8 @@ class Queues:
             if grows and model not in self._reported:
                 self._reported.add(model)
                 seconds = round(now - run.began, 3)
-                message = f"the queue of model {model!r} grew from {run.first} to {run.latest.pending} in {seconds:.1f} s"
+                change = f"from {run.first} to {run.latest.pending} in {seconds:.1f} s"
+                message = f"the queue of model {model!r} grew {change}"
                 evidence = {"before": run.first, "pending": run.latest.pending, "seconds": seconds}
                 yield finding("pending_growth", model, message, model, **evidence, stopped=stopped)
 

@@ -1,8 +1,7 @@
-"""Whether the server is alive: its process, its log, and the connections that it ends.
+"""Whether the server is alive, from its process and its log.
 
-- One death is one finding: `crash` for a server that was started here, and `upstream_lost` for any other.
-- A connection that the server ends proves nothing, since faults earn that too. Only a server that then turns
-  new connections away is lost.
+One death is one finding: `crash` for a server that was started here, and `upstream_lost` for any other. A server
+that is restarted, or comes back, begins a new run, of which nothing has been reported yet.
 """
 
 import asyncio
@@ -14,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from triton_chaos.findings import Finding
-from triton_chaos.watch.evidence import Asked, oldest
-from triton_chaos.watch.logwatch import ERROR_GRACE, LogWatch, crash_evidence
+from triton_chaos.watch.evidence import Asked, crash_evidence, oldest
+from triton_chaos.watch.logwatch import ERROR_GRACE, LogWatch
 from triton_chaos.watch.options import Target, Watch
 from triton_chaos.watch.serverlog import Crash
 from triton_chaos.wire.connection import Connection
@@ -23,7 +22,9 @@ from triton_chaos.wire.runtime import Runtime
 
 TICK = 0.04
 _DYING_SECONDS = 3.0
-"""How long a process gets to exit after a fatal signal, or after its ports have closed."""
+"""How long a process gets to exit after a fatal signal."""
+_CLEAN_UP_SECONDS = 15.0
+"""How long it gets after its ports have closed, since a stop command may have to run first."""
 _LOG_SECONDS = 0.5
 """How long the log of a server elsewhere gets to catch up."""
 _MOST_CUT_OFF = 10_000
@@ -37,16 +38,18 @@ class Life:
         options: Watch,
         report: Callable[[Finding], None],
         note: Callable[[str, dict[str, Any]], None],
-        on_new_run: Callable[[], None],
     ) -> None:
         self._runtime, self._target = runtime, target
-        self._report, self._note, self._on_new_run = report, note, on_new_run
+        self._report, self._note = report, note
+        self.now = runtime.clock
+        self.managed = target.server is not None
+        self.on_new_run: list[Callable[[], None]] = []
         server = self._server = target.server
         path = options.server_log or (server.log_path if server else None)
         # What an earlier test or run left in the log is not news, unless the server died of it.
         self.log = LogWatch(Path(path) if path else None, note, from_end=not (server and server.exit))
         self._pid = server.pid if server else None
-        self._exit_noted = False
+        self._exit_noted = self._probe_answered = False
         self._cut_off: deque[tuple[float, Asked]] = deque(maxlen=_MOST_CUT_OFF)
         self._lock = asyncio.Lock()
         self.down = False
@@ -59,6 +62,18 @@ class Life:
     def in_doubt(self) -> bool:
         """Whether it is dead or dying, so that its silence is no hang."""
         return self.down or self.log.signal_at is not None
+
+    @property
+    def has_been_up(self) -> bool:
+        """Whether this run has answered a call or a probe."""
+        tallies = self._runtime.tallies.values()
+        return self._probe_answered or any(tally.answered_at > self.began for tally in tallies)
+
+    def answered(self) -> None:
+        """The server has shown that it is up."""
+        if self.down and not self.managed:
+            self._begin_run()
+        self._probe_answered = True
 
     def cut_off(self, connection: Connection) -> None:
         """Keeps the calls of a connection that the server has ended."""
@@ -73,7 +88,7 @@ class Life:
             if pid != self._pid:
                 self._died(self.log.scanner.crash())
                 self._pid, self._exit_noted = pid, False
-                self.revive()
+                self._begin_run()
             if ended is not None and not self._exit_noted:
                 self._exit_noted = True
                 self._note("server_exit", {"exit": ended})
@@ -96,7 +111,7 @@ class Life:
     async def unreachable(self) -> None:
         """The server turns connections away. Its process or its log may be about to tell why."""
         began = self.began
-        patience = _DYING_SECONDS if self._server else _LOG_SECONDS if self.log.exists else 0
+        patience = _CLEAN_UP_SECONDS if self._server else _LOG_SECONDS if self.log.exists else 0
         deadline = time.monotonic() + patience
         while not self.in_doubt and self.began == began and time.monotonic() < deadline:
             await asyncio.sleep(TICK / 4)
@@ -105,12 +120,13 @@ class Life:
         if not self.down and self.began == began:
             self._end("upstream_lost", "takes no connections", {"signature": "upstream_lost"})
 
-    def revive(self) -> None:
-        """The server is back, as a new run."""
+    def _begin_run(self) -> None:
+        self._probe_answered = False
         self.down, self.down_at, self.began = False, math.inf, self._runtime.clock()
         self._cut_off.clear()
         self.log.start_over()
-        self._on_new_run()
+        for callback in self.on_new_run:
+            callback()
 
     def _died(self, crash: Crash | None) -> None:
         self._report_errors(math.inf, crash)
@@ -121,7 +137,7 @@ class Life:
     def _end(self, kind: str, what: str, evidence: dict[str, Any]) -> None:
         now = self._runtime.clock()
         self.down, self.down_at = True, now
-        requests = {asked for at, asked in self._cut_off if now - at < 2 * _DYING_SECONDS}
+        requests = {asked for at, asked in self._cut_off if now - at < _DYING_SECONDS + _CLEAN_UP_SECONDS}
         requests.update(asked for each in self._runtime.connections.values() for asked in _requests(each))
         calls = len({asked.call for asked in requests})
         who = "Triton" if self._server else f"the upstream {self._target.grpc_address}"

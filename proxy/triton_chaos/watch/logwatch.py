@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from triton_chaos.findings import Finding
+from triton_chaos.watch.evidence import error_finding
 from triton_chaos.watch.logfile import LogFollower
 from triton_chaos.watch.pending import PendingCounter
 from triton_chaos.watch.serverlog import Crash, LogScanner, ServerError
@@ -92,18 +93,3 @@ class LogWatch:
         if self._skipped:
             self._note("server_log", {"line": f"[{self._skipped} lines left out]", "skipped": self._skipped})
             self._skipped = 0
-
-
-def error_finding(error: ServerError) -> Finding:
-    what = "a backend died" if error.backend_died else "Triton logged an internal error"
-    evidence = {"signature": error.signature, "line": error.line, "backend_died": error.backend_died}
-    return Finding("server_error", f"{what}: {error.line}", evidence=evidence)
-
-
-def crash_evidence(crash: Crash) -> dict[str, Any]:
-    return {
-        "signal": crash.signal,
-        "signature": crash.signature,
-        "lines": list(crash.lines),
-        "stack": list(crash.stack),
-    }

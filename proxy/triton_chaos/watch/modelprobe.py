@@ -24,25 +24,26 @@ async def is_decoupled(address: str, tls: ClientTls | None, model: str) -> bool 
 
 
 async def is_stuck(address: str, tls: ClientTls | None, model: str, timeout: float) -> bool:
-    """Runs the model on zeros. It is stuck if it finishes neither that request nor any other in time."""
+    """Runs the model on zeros. It is stuck if it neither answers that request nor finishes any other in time."""
     async with grpc_channel(address, tls) as channel:
         metadata = await _ask(channel, "ModelMetadata", model)
         before = await _finished(channel, model)
         request = _zeros(metadata) if metadata is not None else None
         if request is None or before is None:
             return False
+        answered = asyncio.Event()
         try:
-            await asyncio.wait_for(_infer(channel, request), timeout)
+            await asyncio.wait_for(_infer(channel, request, answered), timeout)
         except asyncio.TimeoutError:
-            return await _finished(channel, model) == before
+            return not answered.is_set() and await _finished(channel, model) == before
     return False
 
 
-async def _infer(channel: grpc.aio.Channel, request: bytes) -> None:
+async def _infer(channel: grpc.aio.Channel, request: bytes, answered: asyncio.Event) -> None:
     """A stream serves both kinds of model. It is read to the end, since a cancellation can crash Triton."""
     with contextlib.suppress(grpc.aio.AioRpcError):
         async for _ in stream_method(channel, f"{GRPC_SERVICE}/ModelStreamInfer")(iter([request])):
-            pass
+            answered.set()
 
 
 async def _ask(channel: grpc.aio.Channel, method: str, model: str) -> Any:

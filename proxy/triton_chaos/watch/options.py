@@ -9,6 +9,18 @@ from typing import Protocol
 from triton_chaos.clients import ClientTls
 from triton_chaos.errors import InputError
 
+KINDS = (
+    "crash",
+    "upstream_lost",
+    "stuck_model",
+    "stuck_endpoint",
+    "stuck_stream",
+    "runaway_request",
+    "pending_growth",
+    "memory_growth",
+    "server_error",
+)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Watch:

@@ -13,14 +13,12 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 _EVENT = re.compile(
-    r"(?:(?P<time>\d\d:\d\d:\d\d\.\d+) +\d+ [\w.]+:\d+\] \\?\"?)?"
     r"(?:\[request id: (?P<id>(?:(?!\[request id: ).){0,512}?)\] (?:"
     r"Setting state from (?P<old>[A-Z_]+) to (?P<new>PENDING|EXECUTING|RELEASED|FAILED_ENQUEUE)"
     r"|prepared: .{0,600}?, model: (?P<model>[^,]+), requested version)"
     r"|model (?P<runner>[^\s,]+), instance [^\s,]+, executing (?P<count>\d{1,9}) requests)"
 )
 _MOST_IDS = 100_000
-_SAMPLE = 1000
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,16 @@ class Pending:
     """Those that never left it."""
     by_model: dict[str | None, int]
     """The same by model, most first. None is for those whose model the log does not tell."""
+
+    def as_json(self) -> dict[str, object]:
+        by_model = {model: count for model, count in self.by_model.items() if model is not None}
+        unknown = self.by_model.get(None, 0)
+        return {
+            "entered": self.entered,
+            "waiting": self.waiting,
+            "by_model": by_model,
+            "model_unknown": unknown,
+        }
 
 
 @dataclass
@@ -116,18 +124,6 @@ class PendingCounter:
             self._in_doubt.pop(request_id, None)
         if not group.models and not group.prepared:
             del self._ids[request_id]
-
-
-def count_pending(lines: Iterable[str]) -> Pending:
-    """The count for a saved or pasted log, which may be in reverse order."""
-    events = itertools.chain.from_iterable(map(_events, lines))
-    sample = list(itertools.islice(events, _SAMPLE))
-    times = list(itertools.pairwise(event["time"] for event in sample if event["time"]))
-    backwards = sum(a > b for a, b in times) > sum(a < b for a, b in times)
-    counter = PendingCounter()
-    for event in reversed([*sample, *events]) if backwards else itertools.chain(sample, events):
-        counter._take(event)
-    return counter.result()
 
 
 def _events(line: str) -> Iterable[re.Match[str]]:

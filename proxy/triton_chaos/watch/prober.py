@@ -22,8 +22,14 @@ class Prober:
     def __init__(self, target: Target, progress: Progress) -> None:
         self._target = target
         self._progress = progress
-        self.has_answered = False
-        """Whether a probe has ever got through. Under TLS, one may fail where the relay does not."""
+        self._has_answered = False
+
+    @property
+    def can_get_through(self) -> bool:
+        """Whether a live server is known to answer probes. They may distrust a certificate that the relay accepts."""
+        plain = not (self._target.grpc_tls or self._target.http_tls)
+        self._progress.update()
+        return self._has_answered or (plain and bool(self._progress.of_endpoint))
 
     async def endpoints(self, timeout: float) -> list[Probe]:
         await _load("probe")
@@ -37,7 +43,7 @@ class Prober:
         probes = await probe_server(
             grpc, http, timeout=timeout, tls=target.grpc_tls, http_tls=target.http_tls
         )
-        self.has_answered = self.has_answered or any(probe.ok for probe in probes)
+        self._has_answered = self._has_answered or any(probe.ok for probe in probes)
         return probes
 
     async def accepts(self) -> bool:

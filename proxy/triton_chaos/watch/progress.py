@@ -3,10 +3,21 @@
 An error is no progress: the front end refuses bad input, and ends calls at their deadline, while a model hangs.
 """
 
+import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
-from triton_chaos.wire.calls import OTHER_MODELS, Tallies
+from triton_chaos.wire.calls import OTHER_MODELS, Tallies, Tally
 from triton_chaos.wire.kserve import Endpoint
+
+
+class Silence(NamedTuple):
+    """Requests after which nothing has come, be their calls open or cancelled."""
+
+    endpoint: Endpoint
+    model: str | None
+    since: float
+    requests: int
 
 
 @dataclass
@@ -14,14 +25,15 @@ class _Seen:
     requests: int = 0
     errors: int = 0
     results: int = 0
-    unanswered_since: float | None = None
+    unanswered: int = 0
+    since: float = 0.0
 
 
 class Progress:
     def __init__(self, tallies: Tallies) -> None:
         self._tallies = tallies
         self._seen: dict[tuple[Endpoint, str | None], _Seen] = {}
-        self.of_model: dict[str | None, float] = {}
+        self._of_model: dict[str | None, float] = {}
         self.of_endpoint: dict[Endpoint, float] = {}
         self.asked: dict[str | None, int] = {}
         """Requests so far, by model."""
@@ -29,33 +41,41 @@ class Progress:
     def update(self) -> None:
         self.asked = {}
         for (endpoint, model), tally in self._tallies.items():
-            seen = self._seen.setdefault((endpoint, model), _Seen())
-            # A unary error is no message, and so was never counted as a response.
-            results = tally.responses - (0 if endpoint == "unary" else tally.errors)
-            if results > seen.results:
-                self.of_model[model] = max(self.of_model.get(model, 0.0), tally.answered_at)
-                self.of_endpoint[endpoint] = max(self.of_endpoint.get(endpoint, 0.0), tally.answered_at)
-                seen.unanswered_since = tally.asked_at if tally.asked_at > tally.answered_at else None
-            elif tally.requests - seen.requests > tally.errors - seen.errors:
-                if seen.unanswered_since is None:
-                    seen.unanswered_since = tally.asked_at
-            elif tally.errors > seen.errors and tally.errors + results >= tally.requests:
-                seen.unanswered_since = None
-            seen.requests, seen.errors, seen.results = tally.requests, tally.errors, results
             self.asked[model] = self.asked.get(model, 0) + tally.requests
+            if self._take(self._seen.setdefault((endpoint, model), _Seen()), endpoint, tally):
+                self._of_model[model] = max(self._of_model.get(model, 0.0), tally.answered_at)
+                self.of_endpoint[endpoint] = max(self.of_endpoint.get(endpoint, 0.0), tally.answered_at)
 
     def last(self, model: str | None) -> float:
         """When that model last produced a result."""
-        return self.of_model.get(model if model in self.asked else OTHER_MODELS, float("-inf"))
+        return self._of_model.get(model if model in self.asked else OTHER_MODELS, -math.inf)
 
-    def unanswered(self, before: float) -> dict[tuple[Endpoint, str | None], float]:
-        """What was asked before that time and has produced nothing since, be the calls open or cancelled."""
-        return {
-            key: seen.unanswered_since
-            for key, seen in self._seen.items()
-            if seen.unanswered_since is not None and seen.unanswered_since <= before
-        }
+    def silences(self) -> list[Silence]:
+        return [
+            Silence(*key, seen.since, seen.unanswered) for key, seen in self._seen.items() if seen.unanswered
+        ]
 
-    def settle(self, key: tuple[Endpoint, str | None]) -> None:
-        """That silence has been looked into. Only a new request starts another."""
-        self._seen[key].unanswered_since = None
+    def settle(self, silence: Silence) -> None:
+        """It has been looked into. Only a later request starts another."""
+        key = (silence.endpoint, silence.model)
+        seen = self._seen[key]
+        if seen.since == silence.since:
+            seen.unanswered = max(0, seen.unanswered - silence.requests)
+            seen.since = self._tallies[key].asked_at
+
+    @staticmethod
+    def _take(seen: _Seen, endpoint: Endpoint, tally: Tally) -> bool:
+        """Returns whether there is a new result."""
+        # A unary error is no message, and so was never counted as a response.
+        results = tally.responses - (0 if endpoint == "unary" else tally.errors)
+        moved = results > seen.results
+        if moved or not seen.unanswered:
+            seen.since = tally.asked_at
+        if moved:
+            seen.unanswered = int(tally.asked_at > tally.answered_at)
+        else:
+            seen.unanswered = max(
+                0, seen.unanswered + tally.requests - seen.requests - tally.errors + seen.errors
+            )
+        seen.requests, seen.errors, seen.results = tally.requests, tally.errors, results
+        return moved

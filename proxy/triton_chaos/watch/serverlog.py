@@ -11,7 +11,7 @@ from collections import deque
 from dataclasses import dataclass
 from typing import NamedTuple
 
-_HEADER = re.compile(r"(?:([IWEF])\d{4} )?\d\d:\d\d:\d\d\.\d+ +\d+ [\w.-]+:\d+\] *")
+_HEADER = re.compile(r"(?:(?:([IWEF])\d{4} )?\d\d:\d\d:\d\d\.\d+|\d\dZ [IWE]) +\d+ [\w.-]+:\d+\] *")
 _SIGNAL = re.compile(r"Signal \((\d+)\) received\.")
 _FRAME = re.compile(r"(?:^|\s)\d+# (\S.*)")
 _FATAL = re.compile(
@@ -23,6 +23,7 @@ _FATAL = re.compile(
 _BACKEND_DIED = re.compile(
     r"Stub process .{0,200}(?:is unhealthy|is not healthy)|failed to restart", re.IGNORECASE
 )
+_ROUTINE = re.compile(r'\] "?(?:\[request id: |HTTP request: |add response output)')
 _HARMLESS = re.compile(
     r"CudaDriverHelper|NVML|DCGM|pinned system memory|CUDA driver version|frozen importlib"
 )
@@ -82,6 +83,8 @@ class LogScanner:
     def feed(self, line: str) -> ServerError | None:
         """Returns an error the first time that its signature appears."""
         self._count += 1
+        if _is_routine(line):
+            return None
         if match := _SIGNAL.search(line):
             self._on_signal(int(match[1]))
         elif self._signal and (match := _FRAME.search(line)):
@@ -165,6 +168,12 @@ def startup_errors(text: str) -> list[str]:
 def start_is_hopeless(text: str) -> bool:
     """Whether the Python backend's process died so early that Triton will wait for it for ever."""
     return _HOPELESS.search(text) is not None
+
+
+def _is_routine(line: str) -> bool:
+    """Most of a verbose log. It repeats the ids and paths that clients chose, which may read like anything."""
+    header = _HEADER.search(line, 0, 200)
+    return header is not None and header[1] == "I" and _ROUTINE.search(line, header.start()) is not None
 
 
 def _stable(message: str) -> str:

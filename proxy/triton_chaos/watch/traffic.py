@@ -6,6 +6,7 @@
 - A request that waits its turn at a model which answers others is not late, until later ones overtake it.
 """
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -14,6 +15,7 @@ from triton_chaos.watch.options import Watch
 from triton_chaos.watch.progress import Progress
 from triton_chaos.wire import kserve, limits
 from triton_chaos.wire.calls import Call, Request, Tally
+from triton_chaos.wire.connection import Connection
 from triton_chaos.wire.peers import CLIENT, SERVER
 from triton_chaos.wire.runtime import Runtime
 
@@ -27,7 +29,9 @@ class Survey:
 
     now: float
     open: dict[str | None, list[Asked]] = field(default_factory=dict)
-    """By model: the requests for which the server owes something."""
+    """By model: the requests for which the server owes something, or on which it visibly works."""
+    half_closed: set[Asked] = field(default_factory=set)
+    """Those of them that stand for a quiet stream, of which only the end is owed."""
     unanswered: dict[str | None, list[Asked]] = field(default_factory=dict)
     """By model: those without a response that have waited for half of the limit."""
     stalled: dict[str | None, list[Asked]] = field(default_factory=dict)
@@ -35,6 +39,8 @@ class Survey:
     stuck: dict[str | None, list[Asked]] = field(default_factory=dict)
     """By model: one request of each call that is late in itself."""
     runaway: dict[str | None, list[Asked]] = field(default_factory=dict)
+    held: Counter[tuple[kserve.Endpoint, str | None]] = field(default_factory=Counter)
+    """How many requests without a response a fault or their client holds up."""
     unsure: set[str] = field(default_factory=set)
     """Models that are late unless they are decoupled, which is not known yet."""
 
@@ -71,8 +77,8 @@ class Traffic:
         self.decoupled.clear()
         self.first_unanswered.clear()
         self.progress.update()
-        for key in self.progress.unanswered(now):
-            self.progress.settle(key)
+        for silence in self.progress.silences():
+            self.progress.settle(silence)
 
     def learn(self, model: str, *, decoupled: bool) -> None:
         if len(self.decoupled) >= limits.TALLIES:
@@ -99,7 +105,13 @@ class Traffic:
                     yield
         self._find_overtaken(survey)
 
-    def saw(self, asked: Asked) -> None:
+    def client_left(self, connection: Connection) -> None:
+        """A client that gives up between two surveys would take the blocker's name with it."""
+        for call in connection.calls.values():
+            if call.endpoint and call.request and not (call.request.answered_at or call.request.withheld):
+                self._saw(Asked(call, call.request))
+
+    def _saw(self, asked: Asked) -> None:
         """Keeps that request in mind if it may be what blocks its model."""
         model, first = asked.request.model, self.first_unanswered.get(asked.request.model)
         if first is None and len(self.first_unanswered) >= limits.TALLIES:
@@ -111,42 +123,61 @@ class Traffic:
         """Returns how many requests it has."""
         if call.endpoint is None or call.done or _has_ended(call, SERVER):
             return 0
+        is_held, requests = _is_held(call), []
+        for request in call.requests:
+            if not (is_held or request.withheld):
+                requests.append(request)
+            elif not request.responses:
+                survey.held[call.endpoint, request.model] += 1
+        if is_held:
+            self._held_at[call] = survey.now
+        else:
+            self._look_at_free(call, requests, survey)
+        return len(requests)
+
+    def _look_at_free(self, call: Call, requests: list[Request], survey: Survey) -> None:
         now, patience = survey.now, self._options.stall_after
-        requests = [request for request in call.requests if not request.withheld]
-        if _is_held(call):
-            self._held_at[call] = now
-            return len(requests)
         free_since = max(
-            call.impeded_at, call.connection.impeded_at, self._held_at.get(call, 0.0), self._excused_at
+            call.impeded_at, call.connection.impeded_at, self._held_at.get(call, 0), self._excused_at
         )
         heard_at, queued, in_line = free_since, False, None
         for request in requests:
             asked, model = Asked(call, request), request.model
             heard_at = max(heard_at, request.started, request.answered_at)
             owed = self._is_owed(asked)
-            if owed:
+            if owed or (request.responses and now - request.answered_at < patience):
                 survey.open.setdefault(model, []).append(asked)
             if request.responses:
                 if self._runs_away(request, free_since, now):
                     survey.runaway.setdefault(model, []).append(asked)
                 continue
-            self.saw(asked)
-            waited, idle = now - max(request.started, free_since), now - self.progress.last(model)
-            queued = queued or idle < patience
+            # Triton answers the models that are not decoupled in the order of the stream.
+            if in_line is None and self.decoupled.get(model) is False:
+                in_line = model
+            queued = queued or now - self.progress.last(model) < patience
+            if in_line in (None, model):
+                self._look_at_unanswered(asked, now - max(request.started, free_since), survey, owed=owed)
+        if now - heard_at < patience / 2:
+            return
+        if not queued:
+            self._look_at_quiet(call, requests, heard_at, survey)
+        elif _has_ended(call, CLIENT) and not self._is_owed(first := Asked(call, requests[0])):
+            # It owes no response, but its end. Whether that is late depends on the calls around it.
+            survey.open.setdefault(first.request.model, []).append(first)
+            survey.half_closed.add(first)
+
+    def _look_at_unanswered(self, asked: Asked, waited: float, survey: Survey, *, owed: bool) -> None:
+        model, patience = asked.request.model, self._options.stall_after
+        last_result = self.progress.last(model)
+        if owed or asked.request.started > last_result:
+            self._saw(asked)
             if waited >= patience / 2:
                 survey.unanswered.setdefault(model, []).append(asked)
-            # Triton answers the models that are not decoupled in the order of the stream.
-            if owed and in_line is None and self.decoupled.get(model) is False:
-                in_line = model
-            if min(waited, idle) < patience or in_line not in (None, model):
-                continue
+        if min(waited, survey.now - last_result) >= patience:
             if owed:
                 survey.stalled.setdefault(model, []).append(asked)
             elif model and model not in self.decoupled:
                 survey.unsure.add(model)
-        if not queued and now - heard_at >= patience / 2:
-            self._look_at_quiet(call, requests, heard_at, survey)
-        return len(requests)
 
     def _look_at_quiet(self, call: Call, requests: list[Request], heard_at: float, survey: Survey) -> None:
         """A call of many responses has to go on, or to end."""
@@ -178,10 +209,9 @@ class Traffic:
     def _find_overtaken(self, survey: Survey) -> None:
         """The oldest request of a model is lost if it stays the oldest while later ones come and go."""
         fronts, self._fronts = self._fronts, {}
-        for model, waiting in survey.unanswered.items():
-            others = survey.open.get(model, [])
-            first = min(others, key=lambda asked: asked.request.started, default=None)
-            if first is None or first not in waiting:
+        for model, others in survey.open.items():
+            first = min(others, key=lambda asked: asked.request.started)
+            if first not in survey.half_closed and first not in survey.unanswered.get(model, ()):
                 continue
             asked = self.progress.asked.get(model, 0)
             front = fronts.get(model)

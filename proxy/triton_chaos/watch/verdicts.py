@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Collection, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from triton_chaos.findings import Finding
 from triton_chaos.watch.evidence import ENDPOINTS, Asked, describe, finding, label, oldest
@@ -123,11 +122,6 @@ class Verdicts:
                 late = _not_on(dead, group)
                 if late and not self.given(kind, model) and not self.given("stuck_model", model):
                     yield kind, model, late
-
-
-def with_evidence(original: Finding, **more: Any) -> Finding:
-    known = {name: value for name, value in more.items() if value is not None}
-    return dataclasses.replace(original, evidence=original.evidence | known)
 
 
 def _endpoint(asked: Asked) -> str:

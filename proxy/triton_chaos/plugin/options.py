@@ -1,0 +1,128 @@
+"""The plugin's command-line options. Each is an ini setting too, with underscores: `chaos_stall_after`."""
+
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import pytest
+
+from triton_chaos import units
+from triton_chaos.address import Address
+from triton_chaos.errors import InputError
+from triton_chaos.runs import RUNS
+
+
+class ChaosWarning(UserWarning):
+    """A fault that never fired, or a finding that does not fail the test."""
+
+
+class Option(NamedTuple):
+    kind: Literal["text", "path", "list", "paths", "flag"]
+    metavar: str
+    help: str
+
+
+# Every name has a prefix, since the plugin is loaded beside any suite's own options.
+OPTIONS = {
+    "triton": Option(
+        "list", "RELEASES", "Run each test on these releases, such as 2.46,2.51. Default: the newest."
+    ),
+    "triton_model_repository": Option("path", "DIR", "Serve these models instead of the bundled ones."),
+    "triton_model": Option("list", "NAME", "Load only this model. May be repeated."),
+    "triton_binary": Option("text", "PATH", "Run this tritonserver instead of installing one."),
+    "triton_command": Option("text", "COMMAND", "Start Triton with this command, such as a 'docker run'."),
+    "triton_stop_command": Option("text", "COMMAND", "Clean up after the launch command."),
+    "triton_package": Option(
+        "list", "REQUIREMENT", "Install a package that the models import. May be repeated."
+    ),
+    "triton_python": Option("text", "PYTHON", "The path or version of the backend's Python."),
+    "triton_arg": Option("list", "ARG", "Pass an option to tritonserver. May be repeated."),
+    "triton_upstream": Option("text", "HOST:PORT", "Use this running Triton's gRPC port, and start none."),
+    "triton_http_upstream": Option("text", "HOST:PORT", "Its HTTP port."),
+    "triton_metrics_url": Option("text", "URL", "Its metrics."),
+    "triton_server_log": Option("path", "FILE", "Its log."),
+    "chaos_seed": Option("text", "N", "The seed of every test's draws. Default: random."),
+    "chaos_stall_after": Option("text", "TIME", "The silence that counts as a hang. Default: 30s."),
+    "chaos_fault_file": Option(
+        "paths", "FILE", "Load your own faults from this Python file. May be repeated."
+    ),
+    "chaos_output": Option("path", "DIR", f"Where failed tests leave their recordings. Default: {RUNS}."),
+    "chaos_keep": Option("flag", "", "Keep the recordings of passing tests too."),
+    "chaos_strict": Option("flag", "", "Fail a test in which a fault never fired, or with any finding."),
+}
+_INI_TYPES: dict[str, Any] = {
+    "text": "string",
+    "path": "string",
+    "list": "linelist",
+    "paths": "linelist",
+    "flag": "bool",
+}
+
+
+def add_options(parser: pytest.Parser) -> None:
+    group = parser.getgroup("triton-chaos", "Triton under hostile network timing")
+    for name, option in OPTIONS.items():
+        how: dict[str, Any] = (
+            {"action": "store_true"} if option.kind == "flag" else {"metavar": option.metavar}
+        )
+        if option.kind in ("list", "paths"):
+            how["action"] = "append"
+        group.addoption(_flag(name), dest=name, help=option.help, **how)
+        parser.addini(name, f"As {_flag(name)}.", type=_INI_TYPES[option.kind])
+
+
+def setting(config: pytest.Config, name: str) -> Any:
+    """From the command line, else from the ini file. A path is relative to where it was given."""
+    value, base = config.getoption(name), config.invocation_params.dir
+    if not value:
+        value, base = config.getini(name), config.inipath.parent if config.inipath else base
+    if OPTIONS[name].kind == "paths":
+        return [base / Path(each).expanduser() for each in value]
+    if value and OPTIONS[name].kind == "path":
+        return base / Path(value).expanduser()
+    return None if value == "" else value
+
+
+def output_folder(config: pytest.Config) -> Path:
+    return Path(setting(config, "chaos_output") or config.rootpath / RUNS)
+
+
+def releases(item: pytest.Item) -> list[str]:
+    """Those of the nearest marker that names any, else those of the option. A text may list several."""
+    if upstream(item.config):
+        return []
+    marked = (mark.args for mark in item.iter_markers("triton") if mark.args)
+    given = next(marked, None) or setting(item.config, "triton")
+    for each in given:
+        if not isinstance(each, str):
+            raise InputError(f"give the release {each!r} as text, such as '2.50'")
+    return list(dict.fromkeys(word for each in given for word in each.replace(",", " ").split()))
+
+
+def check_options(config: pytest.Config) -> None:
+    """A mistake in an option ends the run at once, instead of failing every test."""
+    parsers = {
+        "triton_upstream": Address.parse,
+        "triton_http_upstream": Address.parse,
+        "chaos_seed": units.parse_count,
+        "chaos_stall_after": units.parse_time,
+    }
+    for name, parse in parsers.items():
+        try:
+            if (value := setting(config, name)) is not None:
+                parse(str(value))
+        except InputError as error:
+            raise pytest.UsageError(f"{_flag(name)}: {error}") from None
+    if config.getoption("triton_upstream") and config.getoption("triton"):
+        raise pytest.UsageError("give either --triton-upstream or --triton, not both")
+    for name in ("triton_http_upstream", "triton_metrics_url", "triton_server_log"):
+        if config.getoption(name) and not upstream(config):
+            raise pytest.UsageError(f"{_flag(name)} needs --triton-upstream")
+
+
+def upstream(config: pytest.Config) -> str | None:
+    """The running server to use. `--triton` on the command line overrides one in the ini file."""
+    return None if config.getoption("triton") else setting(config, "triton_upstream")
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
