@@ -1,6 +1,5 @@
 import multiprocessing.pool
 import os
-import shlex
 import signal
 import subprocess
 import sys
@@ -14,6 +13,7 @@ import pytest
 import tritonclient.grpc as grpcclient
 from click.testing import CliRunner
 
+from tests.support.own_server import wrapper_command
 from triton_chaos.cli.server_options import server_options
 from triton_chaos.errors import InputError, RunError
 from triton_chaos.lab import install, interpreters
@@ -101,22 +101,9 @@ class TestOwnServer:
         with TritonServer(binary=binary[0], python=python, models=["echo"], args=args) as server:
             assert echoes(server)
 
-    def test_a_wrapper_is_retried_on_a_taken_port_reports_the_signal_and_is_cleaned_up(
-        self, binary, tmp_path
-    ):
-        python = interpreters.find_interpreter(LATEST.pythons)
-        script = tmp_path / "run triton.sh"
-        script.write_text(
-            f"#!/bin/sh\ncd {shlex.quote(str(tmp_path))}\n"
-            "[ -e tried ] || { touch tried; echo 'port is already allocated'; exit 125; }\n"
-            f'export PATH="{install.install_environment(python)}/bin:$PATH"\n'
-            f'export LD_LIBRARY_PATH="{python.library_folder}"\n'
-            f'"{binary[0]}" --backend-directory="{binary[1]}" --allow-metrics=0 '
-            '--grpc-address=127.0.0.1 --http-address=127.0.0.1 "$@"\nexit $?\n'
-        )
-        script.chmod(0o755)
-        command = f"'{script}' --grpc-port={{grpc_port}} --http-port={{http_port}}"
-        command += " --model-repository={model_repository} {args}"
+    def test_a_wrapper_is_retried_on_a_taken_port_reports_the_signal_and_is_cleaned_up(self, tmp_path):
+        once = "[ -e tried ] || { touch tried; echo 'port is already allocated'; exit 125; }"
+        command = wrapper_command(tmp_path, LATEST.number, once)
         stop = f"touch '{tmp_path}/{{name}}.stopped'"
         with TritonServer(command=command, stop_command=stop, models=["echo"]) as server:
             assert echoes(server)
