@@ -16,7 +16,6 @@ from tritonclient.utils import InferenceServerException
 from tests.support.cli import run_cli, running_proxy, wait_until
 from tests.support.inference import assert_echoes, inputs, stream_outcomes, tensor
 from triton_chaos import ChaosProxy, InputError, ListenerTls, TritonServer, UpstreamTls
-from triton_chaos.wire.http2.frames import PREFACE
 
 LARGE = 12_000_000
 
@@ -91,12 +90,6 @@ def assert_unavailable(client):
         client.infer("echo", inputs(tensor(1)), client_timeout=60)
 
 
-def answer_to_preface(proxy):
-    with socket.create_connection(proxy.grpc_address.split(":"), timeout=60) as plain:
-        plain.sendall(PREFACE)
-        return b"".join(iter(lambda: plain.recv(4096), b""))
-
-
 class TestTowardsTheServer:
     def test_a_plain_client_reaches_it_and_http_stays_plain(self, tls_triton, pem, caplog):
         with ChaosProxy(tls_triton, upstream_tls=UpstreamTls(ca=pem.ca), record=False) as proxy:
@@ -117,8 +110,11 @@ class TestTowardsTheServer:
     )
     def test_its_certificate_is_verified_by_default(self, tls_triton, pem, caplog, options, message):
         tls = UpstreamTls(**{key: getattr(pem, value, value) for key, value in options.items()})
-        with proxy_to(tls_triton, upstream_tls=tls) as proxy:
-            assert b"cannot reach the upstream" in answer_to_preface(proxy)
+        with (
+            proxy_to(tls_triton, upstream_tls=tls) as proxy,
+            InferenceServerClient(proxy.grpc_address) as client,
+        ):
+            assert_unavailable(client)
         assert "TLS failed" in caplog.text
         assert message in caplog.text
 
@@ -148,8 +144,8 @@ class TestTowardsTheServer:
 
     def test_tls_to_a_plain_server_is_explained(self, triton, pem, caplog):
         tls = UpstreamTls(ca=pem.ca)
-        with proxy_to(triton, upstream_tls=tls) as proxy:
-            assert b"cannot reach the upstream" in answer_to_preface(proxy)
+        with proxy_to(triton, upstream_tls=tls) as proxy, InferenceServerClient(proxy.grpc_address) as client:
+            assert_unavailable(client)
         assert "Does that port use TLS?" in caplog.text
 
     def test_no_tls_to_a_server_that_needs_it_is_explained(self, tls_triton, caplog):

@@ -40,8 +40,14 @@ _MALFORMED_HTTP = logging.Logger("malformed HTTP", logging.CRITICAL)
 @contextlib.asynccontextmanager
 async def serve_admin(server: ProxyServer, address: Address, token: str | None) -> AsyncIterator[Address]:
     """Yields the address that it has bound."""
+
+    @web.middleware
+    async def up_to_date(request: web.Request, handler: Handler) -> web.StreamResponse:
+        server.runtime.tick()  # The relay parses some traffic only after it has passed it on.
+        return await handler(request)
+
     app = web.Application(
-        middlewares=[_json_errors, Guard(address, token).check], client_max_size=LARGEST_BODY
+        middlewares=[_json_errors, Guard(address, token).check, up_to_date], client_max_size=LARGEST_BODY
     )
     app.add_routes(_Routes(server).table())
     app.on_response_prepare.append(_sign)
