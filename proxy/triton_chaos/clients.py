@@ -44,7 +44,7 @@ class ClientTls:
         try:
             context = ssl.create_default_context(cafile=self.ca)
             if self.cert:
-                context.load_cert_chain(self.cert, self.key)
+                context.load_cert_chain(self.cert, self.key, password="")
         except OSError as error:
             files = ", ".join(str(path) for path in (self.ca, self.cert, self.key) if path)
             raise InputError(f"cannot load the TLS files {files}: {error}") from None

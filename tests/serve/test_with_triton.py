@@ -184,6 +184,17 @@ def test_http_to_the_grpc_port_gets_a_502_that_names_the_option(triton):
         assert_echoes(client, 10)
 
 
+def test_grpc_to_the_http_port_fails_and_the_log_says_why(triton, caplog):
+    refusal = pytest.raises(InferenceServerException, match="UNAVAILABLE")
+    with (
+        ChaosProxy(triton.http_address, record=False) as proxy,
+        GrpcClient(proxy.grpc_address) as client,
+        refusal,
+    ):
+        assert_echoes(client, 10)
+    assert "the gRPC port" in caplog.text
+
+
 def test_clients_fail_while_the_upstream_is_away_and_are_served_once_it_is_back(own_triton, caplog):
     options = {"http_upstream": own_triton.http_address, "record": False, "watch": None}
     with ChaosProxy(own_triton.grpc_address, **options) as proxy:
@@ -200,10 +211,15 @@ def test_clients_fail_while_the_upstream_is_away_and_are_served_once_it_is_back(
             pytest.raises(InferenceServerException, match="refused"),
         ):
             assert_echoes(client, 10)
+        with (
+            GrpcClient(proxy.grpc_address) as client,
+            pytest.raises(InferenceServerException, match="UNAVAILABLE"),
+        ):
+            assert_echoes(client, 10)
         assert "1 call(s) in flight" in caplog.text
         assert f"cannot reach the upstream {own_triton.http_address}: connection refused" in caplog.text
         own_triton.start()
-        with GrpcClient(proxy.grpc_address) as client:
+        with GrpcClient(proxy.grpc_address, channel_args=[("grpc.use_local_subchannel_pool", 1)]) as client:
             assert_echoes(client, 10)
 
 

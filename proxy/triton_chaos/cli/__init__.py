@@ -46,14 +46,20 @@ def main() -> None:
 
 
 def _run(arguments: list[str]) -> None:
-    name, program = "run", PROGRAM
+    name, program, prefix = "run", PROGRAM, "TRITON_CHAOS"
     if arguments and not arguments[0].startswith("-"):
         name, *arguments = arguments
-        program = f"{PROGRAM} {name}"
+        program, prefix = f"{PROGRAM} {name}", f"{prefix}_{name.upper()}"
         if name not in COMMANDS:
             raise unknown("command", name, COMMANDS)
     command: click.Command = import_module(f"{__name__}.{name}").command
-    status = command.main(arguments, program, standalone_mode=False, help_option_names=["-h", "--help"])
+    status = command.main(
+        arguments,
+        program,
+        standalone_mode=False,
+        help_option_names=["-h", "--help"],
+        auto_envvar_prefix=prefix,
+    )
     sys.stdout.flush()
     if isinstance(status, int):
         sys.exit(status)

@@ -71,6 +71,7 @@ def _load_fault_files(
 fault_file_option = click.option(
     "--fault-file",
     "fault_files",
+    envvar="TRITON_CHAOS_FAULT_FILE",
     multiple=True,
     type=FILE,
     callback=_load_fault_files,

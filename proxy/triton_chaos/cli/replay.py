@@ -104,13 +104,13 @@ def command(
     """
     server = _server(upstream, triton, server_options, options)
 
-    from triton_chaos.cli.session import _allow_many_sockets
+    from triton_chaos.cli.session import allow_many_sockets
     from triton_chaos.replay.run import Replay
 
     options = {name: value for name, value in options.items() if value is not None}
     options |= {"loop": passes or loop, "headers": dict(header), "filter": wanted, "compare": not no_compare}
     replay = Replay(recording, server, watch=None if no_watch else watch, **options)
-    _allow_many_sockets()
+    allow_many_sockets()
     with _progress(replay) as progress:
         result = replay.run(progress)
     click.echo(json.dumps(result.to_dict(), indent=2) if as_json else str(result))

@@ -53,7 +53,7 @@ _listener_tls_options = option_group(
 )
 
 
-@click.command(epilog=_EPILOG, context_settings={"auto_envvar_prefix": "TRITON_CHAOS"})
+@click.command(epilog=_EPILOG)
 @click.option("--upstream", type=ADDRESS, help="Triton's gRPC port.")
 @click.option("--http-upstream", type=ADDRESS, help="Triton's HTTP port.  [default: --upstream]")
 @click.option(

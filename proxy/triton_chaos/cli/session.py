@@ -26,7 +26,7 @@ _CLEAR_LINE = "\r\x1b[K"
 def serve(proxy: ChaosProxy, summary_path: Path | None) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     signal.signal(signal.SIGINT, signal.default_int_handler)
-    _allow_many_sockets()
+    allow_many_sockets()
     with _upstream(proxy), proxy:
         with contextlib.suppress(KeyboardInterrupt):
             gc.freeze()  # A full collection over the imports would stall the relay for milliseconds.
@@ -125,7 +125,7 @@ def status_line(before: dict[str, Any], now: dict[str, Any]) -> str:
     return " | ".join([*parts, f"{len(now['findings'])} findings"])
 
 
-def _allow_many_sockets() -> None:
+def allow_many_sockets() -> None:
     """Each client takes two descriptors, and the usual soft limit is 1,024."""
     with contextlib.suppress(ImportError, OSError, ValueError):
         import resource

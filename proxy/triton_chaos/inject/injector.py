@@ -1,6 +1,7 @@
 """The faults of one proxy: it adds and removes them, and offers them each connection, call and request.
 
-Faults see a unit in the order in which they were added. Adding and removing never wait for traffic.
+Call faults see a message before request faults do, and each kind in the order added.
+Adding and removing never wait for traffic.
 """
 
 import itertools
@@ -77,7 +78,8 @@ class Injector:
 
     def _arm(self, spec: FaultSpec) -> ArmedFault:
         taken = {fault.key for fault in self.armed.values()}
-        keys = (f"{self.seed}/{spec}/{twin}" for twin in itertools.count())
+        stem = f"{self.seed}/{spec}"
+        keys = (f"{stem}/{twin}" for twin in itertools.count())
         fault = ArmedFault(next(self._ids), spec, next(key for key in keys if key not in taken), self._failed)
         self.armed[fault.id] = fault
         self._on_change("fault_added", fault)

@@ -18,6 +18,8 @@ _SECRET_NAME = re.compile(
 _SCHEME = re.compile(r"\b(Bearer|Basic) +[A-Za-z0-9._~+/-]{6,}=*")
 _USER_INFO = re.compile(r"(?<=://)[^/@\s]+(?=@)")
 _QUERY_PAIR = re.compile(r"(?<=[?&;])([^=&;?#\s]+)=[^&;#\s]*")
+_SELECTOR = re.compile(r'(?<=header=)(")?([^:,"]+):(?(1)(?:""|[^"])*|[^,]*)')
+"""A fault's header selector, whose value may hold spaces, and commas if it is quoted."""
 _NAME_BEFORE_VALUE = re.compile(r"(?<![\w.-])([\w.-]+)[\"']?[:=] ?[\"']?")
 _VALUE = re.compile(r"(?:(?:Bearer|Basic) )?[^\s,&\"']+")
 
@@ -44,6 +46,7 @@ def mask_fields(fields: Fields) -> list[tuple[bytes, bytes]]:
 
 def mask_text(text: str) -> str:
     """Free text, such as a fault's spec or a line of a log, without what follows a secret's name."""
+    text = _SELECTOR.sub(lambda it: f"{it[1] or ''}{it[2]}:{MASK}" if is_secret(it[2]) else it[0], text)
     out, pos = [], 0
     for name in _NAME_BEFORE_VALUE.finditer(text):
         if name.start() >= pos and is_secret(name[1]) and (value := _VALUE.match(text, name.end())):

@@ -78,11 +78,11 @@ class Upstream:
             self._trouble = None
         elif isinstance(end, ssl.SSLError):
             self._report(end)
-        elif (
-            self._protocol == "grpc"
-        ):  # Its server speaks first, while an HTTP server may crash on a request.
+        elif self._protocol == "grpc":
+            # Its server speaks first, while an HTTP server may crash on a request.
             need = "another --upstream-cert" if self.tls and self.tls.cert else "--upstream-cert"
-            self._warn(f"it hung up without a word. Does it need {need if self.tls else '--upstream-tls'}?")
+            need = need if self.tls else "--upstream-tls"
+            self._warn(f"it hung up without a word. Is that the gRPC port? Does it need {need}?")
 
     async def _connect(self, connection: Connection) -> None:
         hosts = await self._resolve()

@@ -117,7 +117,8 @@ class Connection:
         self.runtime.tick()
         self.server_lost = why
         if self.protocol == "grpc":
-            reply = frames.settings([]) + frames.goaway(0, frames.CONNECT_ERROR, why.encode())
+            # After SETTINGS, gRPC would count the connection as made, and retry for ever without a pause.
+            reply = frames.goaway(0, frames.CONNECT_ERROR, why.encode())
         else:
             reply = json_reply(502, json.dumps({"error": f"triton-chaos-proxy: {why}"}).encode(), close=True)
         self._record_leftovers()

@@ -191,7 +191,7 @@ class Http2Relay(Relay):
         last = min(self.last_ids[CLIENT], self.control.last_for_client)
         to_client = self.connection.outlets[CLIENT]
         if not self.ledgers[CLIENT].greeted:
-            to_client.send(frames.settings([]), None)
+            # With no SETTINGS first, so that gRPC counts the connection as failed and its calls fail too.
             to_client.unblock()
         to_client.control(
             frames.goaway(last, error.code if culprit == CLIENT else frames.INTERNAL_ERROR, debug), None
