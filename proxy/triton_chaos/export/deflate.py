@@ -10,8 +10,8 @@ _GZIP_MAGIC = b"\x1f\x8b"
 _EMPTY_5 = b"\x00\x00\x00\xff\xff"
 _EMPTY_6 = b"\x02" + _EMPTY_5
 """Blocks that hold nothing (RFC 1951): a stored one, and a stored one after one with fixed codes."""
-_STRATEGIES = (zlib.Z_DEFAULT_STRATEGY, zlib.Z_FIXED, zlib.Z_RLE, zlib.Z_HUFFMAN_ONLY)
-_FLUSHES = (zlib.Z_NO_FLUSH, zlib.Z_BLOCK, zlib.Z_PARTIAL_FLUSH, zlib.Z_SYNC_FLUSH)
+_STRATEGIES = (zlib.Z_DEFAULT_STRATEGY, zlib.Z_FIXED, zlib.Z_RLE)
+_MOST_EARLY_ENDS = 12
 
 
 def inflate(data: bytes) -> tuple[bytes, bool] | None:
@@ -27,15 +27,20 @@ def inflate(data: bytes) -> tuple[bytes, bool] | None:
 def deflate_to(size: int, plain: bytes, like: bytes) -> bytes | None:
     """`size` bytes in the format of `like`, or None if no way of compressing `plain` can be padded to that."""
     head = 10 if like.startswith(_GZIP_MAGIC) else 2
-    for flush, strategy, level in itertools.product(_FLUSHES, _STRATEGIES, (6, 9)):
-        deflater = _deflater(like, level, strategy)
-        packed = deflater.compress(plain) + deflater.flush(flush) + deflater.flush()
-        sixes = (size - len(packed)) % 5
-        fives = (size - len(packed) - 6 * sixes) // 5
-        if fives >= 0:
-            return packed[:head] + _EMPTY_6 * sixes + _EMPTY_5 * fives + packed[head:]
-        if len(plain) > MIB and level == 9:
-            break
+    # Padding comes in fives and sixes. What lies between is reached by ending blocks early, at 10 bits or more.
+    for level, strategy, tail in itertools.product((6, 9), _STRATEGIES, ([], [max(0, len(plain) - 1)])):
+        for early in range(_MOST_EARLY_ENDS):
+            deflater, ends = _deflater(like, level, strategy), sorted([*range(early + 1), *tail])
+            blocks = [
+                deflater.compress(plain[a:b]) + deflater.flush(zlib.Z_BLOCK)
+                for a, b in itertools.pairwise(ends)
+            ]
+            packed = b"".join([*blocks, deflater.compress(plain[ends[-1] :]), deflater.flush()])
+            if len(packed) > size:
+                break
+            sixes = (size - len(packed)) % 5
+            if (fives := (size - len(packed) - 6 * sixes) // 5) >= 0:
+                return packed[:head] + _EMPTY_6 * sixes + _EMPTY_5 * fives + packed[head:]
     return None
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from triton_chaos.export import jsontext, tensors
 from triton_chaos.export.deflate import MOST_INFLATED, deflate_start, deflate_to, inflate
-from triton_chaos.export.redact import NoRedactor, Redactor
+from triton_chaos.export.redact import Redactor
 from triton_chaos.wire import kserve
 from triton_chaos.wire.headers import Headers
 from triton_chaos.wire.protobuf import varint, walk
@@ -23,7 +23,7 @@ class Policy:
 
     @property
     def masks(self) -> bool:
-        return not isinstance(self.redactor, NoRedactor)
+        return self.redactor.masks
 
     @property
     def edits(self) -> bool:
@@ -71,7 +71,7 @@ class Editor:
         if self.request.endpoint is None:
             if policy.blank and not self.request.path.startswith(kserve.SERVICE):
                 data[:] = unknown_field(len(data)).ljust(len(data), b"\0")
-            elif policy.masks and self.request.method == "RepositoryModelLoad":
+            elif self.request.method == "RepositoryModelLoad":
                 tensors.mask_parameters(data, 0, len(data), policy.redactor, _LOAD_PARAMETERS)
             return
         if self._is_wrapped:
@@ -79,22 +79,20 @@ class Editor:
             for error in tensors.fields(data, 0, len(data), 1):
                 tensors.mask(data, *error, "", policy.redactor)
         for span in spans:
-            if policy.masks:
-                tensors.mask_parameters(data, *span, policy.redactor)
+            tensors.mask_parameters(data, *span, policy.redactor)
             if policy.blank:
                 tensors.blank_tensors(data, *span, 6 if self.response else 7)
 
     def _body(self, data: bytearray) -> None:
         length = self.headers.get("inference-header-content-length")
         end = min(int(length), len(data)) if length.isdecimal() and len(length) < 19 else len(data)
-        is_tensor: jsontext.IsTensor | None = None
-        if self.policy.blank and (self.request.endpoint or not self.request.path.startswith("/v2")):
-            is_tensor = jsontext.in_infer if self.request.method == "infer" else jsontext.in_generate
+        is_tensor = jsontext.in_infer if self.request.method == "infer" else jsontext.in_generate
+        if not self.request.endpoint and self.request.path.startswith("/v2"):
+            is_tensor = jsontext.nowhere
         if not data[:1024].lstrip().startswith((b"{", b"[", b"data:")):
             end = 0
-        if self.policy.masks or is_tensor:
-            jsontext.edit_json(data, end, self.policy.redactor, is_tensor)
-        if is_tensor and end < len(data):
+        jsontext.edit_json(data, end, self.policy.redactor, is_tensor, blank=self.policy.blank)
+        if self.policy.blank and is_tensor is not jsontext.nowhere and end < len(data):
             jsontext.blank_binary(data, end)
 
     @property

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 
 from triton_chaos.export.redact import Redactor
 from triton_chaos.export.tensors import BLANK_TEXT, blank_raw, fill, mask
+from triton_chaos.record.masking import is_secret
 
 IsTensor = Callable[[tuple[str, ...]], bool]
 """Tells by the keys that lead to a value. Each array on the way counts as the key `[`."""
@@ -30,15 +31,19 @@ def in_generate(keys: tuple[str, ...]) -> bool:
     return not (keys and (keys[0] in _ENVELOPE or keys[0].endswith("parameters")))
 
 
-def edit_json(data: bytearray, end: int, redactor: Redactor, is_tensor: IsTensor | None) -> None:
+def nowhere(keys: tuple[str, ...]) -> bool:
+    return False
+
+
+def edit_json(data: bytearray, end: int, redactor: Redactor, is_tensor: IsTensor, *, blank: bool) -> None:
     """A number or a flag outside any array stays, since in `generate` it is a setting such as `max_tokens`."""
     for keys, name, start, stop, is_text in _values(bytes(data[:end])):
-        if is_tensor and is_tensor(keys):
+        if blank and is_tensor(keys):
             if is_text:
                 fill(data, start, stop, BLANK_TEXT)
             elif "[" in keys:
                 data[start:stop] = _blank_scalars(bytes(data[start:stop]))
-        elif is_text and not in_infer(keys):
+        elif is_text and (not is_tensor(keys) or is_secret(name)):
             _mask_string(data, start, stop, name, redactor)
 
 

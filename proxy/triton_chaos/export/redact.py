@@ -4,7 +4,6 @@
 """
 
 import re
-from collections.abc import Iterable
 from typing import Any
 
 from triton_chaos.record.masking import MASK, is_secret, mask_data, mask_header, mask_text
@@ -12,10 +11,14 @@ from triton_chaos.record.masking import MASK, is_secret, mask_data, mask_header,
 _REMEMBERED = 256
 _WORD = re.compile(r"[^\s;,=\"]{8,}")
 """Shorter values would be found in innocent text."""
+_SELECTOR = re.compile(r'(?<=header=)(")?([^:,"]+):(?(1)(?:""|[^"])*|[^,]*)')
+"""A fault's header selector, whose value may hold spaces, and commas if it is quoted."""
 _PROSE_HEADERS = ("grpc-message",)
 
 
 class Redactor:
+    masks = True
+
     def __init__(self) -> None:
         self.names: set[str] = set()
         """Of the secret headers seen."""
@@ -33,7 +36,7 @@ class Redactor:
 
     def data(self, data: Any) -> Any:
         """A copy of JSON data."""
-        return mask_data(self._known_out_of(data) if self._values else data)
+        return mask_data(self._known_out_of(data))
 
     def learn(self, value: str) -> None:
         for word in _WORD.findall(value):
@@ -43,7 +46,11 @@ class Redactor:
                 del self._values[next(iter(self._values))]
 
     def _without_known(self, text: str) -> str:
-        found: Iterable[str] = [value for value in self._values if value in text]
+        if "header=" in text:
+            text = _SELECTOR.sub(
+                lambda it: f"{it[1] or ''}{it[2]}:{MASK}" if is_secret(it[2]) else it[0], text
+            )
+        found = [value for value in self._values if value in text]
         for value in sorted(found, key=len, reverse=True):
             text = text.replace(value, MASK)
         return text
@@ -58,6 +65,8 @@ class Redactor:
 
 class NoRedactor(Redactor):
     """For `--show-secrets`."""
+
+    masks = False
 
     def header(self, name: str, value: str) -> str:
         return value

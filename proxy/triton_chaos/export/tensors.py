@@ -30,7 +30,7 @@ def fill(data: bytearray, start: int, stop: int, byte: bytes = b"\0") -> None:
 def mask(data: bytearray, start: int, stop: int, name: str, redactor: Redactor) -> None:
     """Masks the text `data[start:stop]`, which is the value of `name`, at the same length."""
     text = data[start:stop].decode(errors="surrogateescape")
-    if is_secret(name):
+    if redactor.masks and is_secret(name):
         redactor.learn(text)
         fill(data, start, stop, b"*")
     elif (masked := redactor.text(text)) != text:

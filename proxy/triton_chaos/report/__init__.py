@@ -6,7 +6,7 @@ from pathlib import Path
 from triton_chaos.export.output import new_file
 from triton_chaos.record.problems import Problem
 from triton_chaos.record.scan import Scan
-from triton_chaos.report.collect import collect
+from triton_chaos.report.collect import page_data
 from triton_chaos.report.page import render
 
 
@@ -16,5 +16,5 @@ def write_report(
     """Returns what is missing from the recording, which the page tells too."""
     scan = Scan(recording_path)
     with new_file(Path(out_path)) as file:
-        file.write(render(collect(scan, show_secrets=show_secrets)).encode())
+        file.write(render(page_data(scan, show_secrets=show_secrets)).encode())
     return scan.problems.all()

@@ -29,7 +29,7 @@ _LEGS = {("client", "recv"): 0, ("server", "sent"): 1, ("server", "recv"): 2, ("
 _WINDOWS = ("window", "connection_window")
 
 
-def collect(scan: Scan, *, show_secrets: bool) -> dict[str, Any]:
+def page_data(scan: Scan, *, show_secrets: bool) -> dict[str, Any]:
     redactor = NoRedactor() if show_secrets else Redactor()
     tables = {"frames": _frames(scan, redactor), "requests": _requests(Scan(scan.path), redactor)}
     story = _Story(redactor)

@@ -1,0 +1,137 @@
+"""What large recordings cost to inspect, report and export. Prints the tables of docs/sharing.md.
+
+    python benchmarks/recordings.py [--scale 0.1]
+
+A moment of real traffic to a real Triton is recorded, and repeated with later times and new connections up to
+each size. It needs 2 GiB of temporary space, Linux, and `chromium` on PATH.
+"""
+
+import argparse
+import math
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+from triton_chaos import ChaosProxy
+from triton_chaos.lab.server import TritonServer
+from triton_chaos.lab.workload import Workload
+from triton_chaos.lab.workload_run import WorkloadRun
+from triton_chaos.record import Recording, events
+from triton_chaos.record.scan import Scan
+from triton_chaos.record.store import write_recording
+from triton_chaos.wire.limits import MIB
+
+OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+# A child starts with its parent's peak memory, so a small parent does the measuring.
+METER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, capture_output=True)
+used = resource.getrusage(resource.RUSAGE_CHILDREN)
+print(used.ru_utime + used.ru_stime, used.ru_maxrss)
+"""
+# Zooms in by halves and out again, and gives the page's own measure of each redraw.
+REDRAWS = """async () => {
+  const times = [];
+  for (const id of [...Array(15).fill("zoom-in"), ...Array(15).fill("zoom-out")]) {
+    document.getElementById(id).click();
+    await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
+    times.push(performance.getEntriesByName("draw")[0].duration);
+  }
+  return times;
+}"""
+
+
+def workload(kind: str, model: str, size: int, **more: object) -> Workload:
+    inputs = [{"name": "INPUT", "datatype": "UINT8", "shape": [size]}]
+    return Workload.model_validate({"kind": kind, "model": model, "inputs": inputs, **more})
+
+
+def record(server: TritonServer, folder: Path, *workloads: Workload) -> Path:
+    with (
+        ChaosProxy(server, record=folder, watch=None) as proxy,
+        WorkloadRun(workloads, grpc_address=proxy.grpc_address, duration=60) as run,
+    ):
+        while run.running:
+            time.sleep(0.05)
+    return folder
+
+
+def repeated(seed: Path, copies: int) -> Iterator[events.Chunk | events.Event]:
+    rows = [row for row in Scan(seed) if hasattr(row, "conn") and not isinstance(row, events.Positioned)]
+    seconds, connections = rows[-1].t - rows[0].t, max(row.conn for row in rows)
+    for copy in range(copies):
+        yield from (
+            row._replace(t=row.t + copy * seconds, conn=row.conn + copy * connections) for row in rows
+        )
+    yield events.End(rows[0].t + copies * seconds)
+
+
+def cost(*arguments: object) -> str:
+    """CPU time and peak memory."""
+    command = [sys.executable, "-c", METER, sys.executable, "-m", "triton_chaos", *map(str, arguments)]
+    seconds, peak = subprocess.check_output(command, text=True).split()
+    return f"{float(seconds):.1f} s, {int(peak) / 1024:.0f} MiB"
+
+
+def in_browser(page_path: Path) -> str:
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
+        page = browser.new_page(viewport={"width": 1400, "height": 1100})
+        page.goto(page_path.as_uri(), timeout=300_000)
+        page.wait_for_function("() => performance.getEntriesByName('draw').length", timeout=300_000)
+        loaded = page.evaluate("performance.getEntriesByName('draw')[0].startTime") / 1000
+        times = page.evaluate(REDRAWS)
+    redraw = f"median {statistics.median(times):.0f} ms, longest {max(times):.0f} ms"
+    return f"{page_path.stat().st_size / MIB:.1f} MiB | {loaded:.1f} s | {redraw}"
+
+
+def measure(seed: Path, copies: int, scratch: Path) -> None:
+    folder, page = scratch / "recording", scratch / "report.html"
+    write_recording(folder, repeated(seed, copies), started=time.time(), meta={})
+    frames = copies * sum(1 for _ in Recording(seed).frames())
+    name = f"{frames:,} frames, {size_of(folder) / MIB:.0f} MiB"
+    costs = [cost("inspect", folder), cost("report", folder, "-o", page)]
+    costs.append(cost("export", folder, "-o", scratch / "copy", "--blank-tensors"))
+    print(f"| {name} | {' | '.join(costs)} | {in_browser(page)} | {os.getloadavg()[0]:.1f} |", flush=True)
+    shutil.rmtree(folder)
+    shutil.rmtree(scratch / "copy")
+
+
+def size_of(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.iterdir())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", type=float, default=1.0, help="of a million frames, and of 1 GiB")
+    scale = parser.parse_args().scale
+    with tempfile.TemporaryDirectory() as name:
+        scratch = Path(name)
+        with TritonServer("2.51", models=["echo", "streamer"]) as server:
+            streams = workload("grpc_stream", "streamer", 16, connections=4, requests_per_stream=4, calls=25)
+            small = record(
+                server,
+                scratch / "small",
+                streams,
+                workload("grpc_unary", "echo", 16, connections=4, calls=200),
+            )
+            large = record(server, scratch / "large", workload("grpc_unary", "echo", 4 * MIB, calls=4))
+        frames = sum(1 for _ in Recording(small).frames())
+        print(
+            "| Recording | `inspect` | `report` | `export --blank-tensors` | Page | Loads in | Redraw | Load average |"
+        )
+        for seed, copies in ((small, 1e6 / frames), (large, 1024 * MIB / size_of(large))):
+            for share in (0.25, 1):
+                measure(seed, math.ceil(copies * share * scale), scratch)
+
+
+if __name__ == "__main__":
+    main()
