@@ -30,6 +30,13 @@ _LONGEST = 24 * 3600.0
 @click.option("--triton", metavar="RELEASE", help="Install and start this Triton, such as 2.51.")
 @click.option("--budget", type=TIME, default="5m", show_default=True, help="The time for all of it.")
 @click.option("--model", "models", multiple=True, metavar="GLOB", help="Call only these. May be repeated.")
+@click.option(
+    "--endpoint",
+    "endpoints",
+    multiple=True,
+    type=click.Choice(["grpc_unary", "grpc_stream", "http_infer", "generate", "generate_stream"]),
+    help="Call only these. May be repeated.",
+)
 @click.option("--samples", type=FILE, help="Sample inputs, instead of generated ones.")
 @click.option("--workload", type=_PLACE, metavar="RECORDING", help="Replay this instead.")
 @click.option(
@@ -126,11 +133,12 @@ def _hunt(
     hunt = Hunt(
         server=server,
         traffic=traffic,
-        samples=load_file(given["samples"], Samples) if given["samples"] else Samples({}),
+        samples=load_file(given["samples"], Samples) if given["samples"] else Samples(),
         variants=_variants(given["fault"], given["exclude"]),
         seed=default_seed if given["seed"] is None else given["seed"],
         shard=shard or Shard(),
         connections=given["connections"] or 8,
+        endpoints=given["endpoints"],
         measurements=given["trials"],
         **{name: given[name] for name in ("models", "budget", "trial_time", "stall_after", "max_findings")},
     )
@@ -159,7 +167,8 @@ def _traffic(given: dict[str, Any]) -> Traffic | None:
     from triton_chaos.repro.traffic import Traffic
 
     sources = [f"--{name}" for name in ("workload", "client", "case") if given[name] is not None]
-    generating = ["--samples"] if given["samples"] else ["--model"] * bool(given["models"])
+    flags = {"samples": "--samples", "models": "--model", "endpoints": "--endpoint"}
+    generating = [flag for name, flag in flags.items() if given[name]][:1]
     if len(sources + generating) > 1:
         raise InputError("give either {} or {}, not both".format(*sources, *generating))
     if given["case"]:

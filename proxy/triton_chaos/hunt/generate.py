@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, RootModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
 from tritonclient.grpc import model_config_pb2
 
 from triton_chaos.errors import InputError, unknown
@@ -32,12 +32,12 @@ class Sample(BaseModel):
     parameters: dict[str, Parameter] = {}
 
 
-class Samples(RootModel[dict[str, Sample | list[Sample]]]):
-    """The file of samples: one or several for each model."""
+class Samples(BaseModel):
+    """The file of samples."""
 
-    def of(self, model: str) -> list[Sample]:
-        given = self.root.get(model, [])
-        return given if isinstance(given, list) else [given]
+    model_config = ConfigDict(extra="forbid")
+
+    models: dict[str, list[Sample]] = {}
 
 
 def workloads_for(config: ModelConfig, samples: Sequence[Sample] = ()) -> list[Workload]:

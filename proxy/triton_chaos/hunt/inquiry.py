@@ -7,7 +7,6 @@
 """
 
 import contextlib
-import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
@@ -16,21 +15,16 @@ from triton_chaos.hunt.smaller import STEPS
 from triton_chaos.hunt.trials import OutOfTime, Trials
 from triton_chaos.repro.trial import Outcome
 
-_REPEATS = 4
+_LONGER = 3
 _PATIENCE = 3
 """How many times longer a hang is waited for when it is confirmed."""
-_NEEDED = 2
-_FEWEST_TRIES, _MOST_TRIES = 3, 6
+_NEEDED, _TRIES = 2, 3
 
 
 @dataclass
 class Tally:
     failed: int = 0
     runs: int = 0
-
-    @property
-    def rate(self) -> float:
-        return self.failed / self.runs if self.runs else 0.0
 
 
 @dataclass(frozen=True)
@@ -51,7 +45,7 @@ class Inquiry:
         self._trials, self._measurements = trials, measurements
         self._leads = [Lead(plan, outcome, Tally())]
         self._failures = [(plan, outcome)]
-        self._tries = _FEWEST_TRIES
+        self._tries = _TRIES
 
     @property
     def lead(self) -> Lead:
@@ -95,25 +89,40 @@ class Inquiry:
         return outcome if failure == self.kind else None
 
     def _confirm(self) -> None:
-        plan, tally = self.lead.plan, self.lead.tally
-        if self.kind == "hang":
-            plan = replace(plan, pace=replace(plan.pace, stall_after=plan.pace.stall_after * _PATIENCE))
-        while tally.runs < _REPEATS and not tally.failed:
-            self._run(plan, tally, "confirming")
-        if not tally.failed:
-            return
-        self._tries = min(max(math.ceil(_NEEDED / tally.rate), _FEWEST_TRIES), _MOST_TRIES)
-        if plan.faults and self._run(plan.control, self.controls, "control"):
-            self._adopt(self.lead.plan.control)
-        self.confirmed = True
+        tally = self.lead.tally
+        for plan in self._repeats():
+            stall_after = plan.pace.stall_after * (_PATIENCE if self.kind == "hang" else 1)
+            patient = replace(plan, pace=replace(plan.pace, stall_after=stall_after))
+            if evidence := self._run(patient, tally, "confirming"):
+                if self.kind != "hang" and tally.runs == 1 and self._came_late(evidence):
+                    plan = plan.longer(2)
+                self._leads = [Lead(plan, evidence, tally)]
+                self._tries += tally.runs > 1
+                if plan.faults and self._run(patient.control, self.controls, "control"):
+                    self._adopt(plan.control)
+                self.confirmed = True
+                return
+
+    def _came_late(self, repeat: Outcome) -> bool:
+        """If so, trials of this length would often miss it."""
+        return max(self.lead.evidence.seconds, repeat.seconds) > self.lead.plan.pace.seconds / 2
+
+    def _repeats(self) -> list[Plan]:
+        """A rare failure gets longer trials, and each fault alone, since one may hold the others back."""
+        plan = self.lead.plan
+        longer = plan.longer(_LONGER)
+        alone = [replace(longer, faults=(fault,)) for fault in self._fired()]
+        return [plan, longer, *(alone if len(alone) > 1 else [longer]), longer]
+
+    def _fired(self) -> tuple[str, ...]:
+        fired = {each.spec for each in self.lead.evidence.faults if each.fired}
+        return tuple(each for each in self.lead.plan.faults if each in fired)
 
     def _shrink(self, spare: float) -> None:
-        plan = self.lead.plan
-        fired = {each.spec: each.fired for each in self.lead.evidence.faults}
-        if 0 < len(active := tuple(each for each in plan.faults if fired.get(each))) < len(plan.faults):
-            self._adopt(replace(plan, faults=active), spare)
-        refused: list[Plan] = []
+        if 0 < len(self._fired()) < len(self.lead.plan.faults):
+            self._adopt(replace(self.lead.plan, faults=self._fired()), spare)
         for step in STEPS:
+            refused: list[Plan] = []
             while smaller := next((each for each in step(self.lead.plan) if each not in refused), None):
                 if not self._adopt(smaller, spare):
                     refused.append(smaller)

@@ -32,6 +32,9 @@ class Plan:
     def control(self) -> "Plan":
         return replace(self, faults=())
 
+    def longer(self, factor: float) -> "Plan":
+        return replace(self, pace=replace(self.pace, seconds=self.pace.seconds * factor))
+
     def __str__(self) -> str:
         return f"{' + '.join(self.faults) or 'no fault'} on {label_of(self.traffic)}"
 

@@ -38,6 +38,7 @@ class Hunt:
     """A recording, a client command or a `Case`. Default: generated requests."""
     samples: Samples
     models: tuple[str, ...]
+    endpoints: tuple[str, ...]
     variants: list[FaultSpec]
     budget: float
     seed: int
@@ -98,18 +99,20 @@ class Hunt:
         configurations = target.configurations()
         if not configurations:
             raise InputError("the server has no model that is ready")
-        for name in (*self.samples.root, *self.models):
-            if not any(_matches(model, name) for model in configurations):
-                raise unknown("model", name, configurations)
-        return {
-            model: [
-                each
-                for each in workloads_for(configuration, self.samples.of(model))
-                if each.is_grpc or target.has_http
-            ]
-            for model, configuration in configurations.items()
-            if not self.models or any(_matches(model, pattern) for pattern in self.models)
-        }
+        absent = [name for name in self.samples.models if name not in configurations]
+        absent += [each for each in self.models if not any(_matches(name, each) for name in configurations)]
+        if absent:
+            raise unknown("model", absent[0], configurations)
+        candidates = {}
+        for model, configuration in configurations.items():
+            if not self.models or any(_matches(model, pattern) for pattern in self.models):
+                workloads = workloads_for(configuration, self.samples.models.get(model, ()))
+                wanted = [each for each in workloads if not self.endpoints or each.kind in self.endpoints]
+                if reachable := [each for each in wanted if each.is_grpc or target.has_http]:
+                    candidates[model] = reachable
+        if not candidates:
+            raise InputError(f"none of the models can be called over {', '.join(self.endpoints)}")
+        return candidates
 
 
 def _matches(model: str, pattern: str) -> bool:

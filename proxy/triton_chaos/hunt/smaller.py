@@ -13,9 +13,17 @@ from triton_chaos.inject.spec import FaultSpec
 Step = Callable[[Plan], Iterator[Plan]]
 
 
-def fewer_faults(plan: Plan) -> Iterator[Plan]:
+def each_fault_alone(plan: Plan) -> Iterator[Plan]:
     if len(plan.faults) > 1:
         yield from (replace(plan, faults=(fault,)) for fault in plan.faults)
+
+
+def each_fault_for_longer(plan: Plan) -> Iterator[Plan]:
+    """A second chance, since the faults matter most and the right one may have been unlucky."""
+    return each_fault_alone(plan.longer(2))
+
+
+def one_fault_less(plan: Plan) -> Iterator[Plan]:
     if len(plan.faults) > 2:
         for fault in plan.faults:
             yield replace(plan, faults=tuple(each for each in plan.faults if each != fault))
@@ -48,7 +56,15 @@ def plainer_faults(plan: Plan) -> Iterator[Plan]:
                     yield replace(plan, faults=(*plan.faults[:index], str(other), *plan.faults[index + 1 :]))
 
 
-STEPS: tuple[Step, ...] = (fewer_faults, fewer_workloads, fewer_connections, fewer_requests, plainer_faults)
+STEPS: tuple[Step, ...] = (
+    each_fault_alone,
+    one_fault_less,
+    each_fault_for_longer,
+    fewer_workloads,
+    fewer_connections,
+    fewer_requests,
+    plainer_faults,
+)
 
 
 def _plainer(spec: FaultSpec, key: str, value: Any) -> Iterator[Any]:

@@ -106,9 +106,9 @@ class Survey:
         protocols = frozenset("http" if each.endpoint == "http" else "grpc" for each in requests)
         slowest = max((each.latency or 0.0 for each in requests), default=0.0)
         lead_in = requests[0].t if starts_late and requests else 0.0
-        seconds = math.ceil(max(Pace.seconds, 2 * slowest) + 2 * lead_in)
+        seconds = (self.seconds or math.ceil(max(Pace.seconds, 2 * slowest))) + round(2 * lead_in, 1)
         stall_after = math.ceil(max(Pace.stall_after, 3 * slowest))
-        return protocols, Pace(self.seconds or seconds, self.stall_after or stall_after)
+        return protocols, Pace(seconds, self.stall_after or stall_after)
 
 
 def _with(workload: Workload, **changes: int) -> Workload:

@@ -40,7 +40,7 @@ class Target:
         """No wait for an existing server goes beyond `deadline`, by `time.monotonic`."""
         self._server, self._deadline = server, deadline
         self._folders = (scratch / str(number) for number in itertools.count(1))
-        self._needs_restart = False
+        self._needs_restart = self._has_had_faults = False
 
     @property
     def has_http(self) -> bool:
@@ -53,6 +53,9 @@ class Target:
     def run(self, plan: Plan, seed: int) -> Outcome:
         if self._needs_restart:
             self._await_restart(plan.control)
+        if self._has_had_faults and not plan.faults and isinstance(self._server, TritonServer):
+            self._server.stop()  # A control must not meet the damage of an earlier trial.
+        self._has_had_faults = bool(plan.faults)
         outcome = self._run(plan, seed)
         self._needs_restart = isinstance(self._server, Existing) and outcome.verdict in ("crash", "hang")
         return outcome

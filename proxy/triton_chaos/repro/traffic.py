@@ -1,6 +1,5 @@
 """The clients of a trial as data: described workloads, a recording, or the user's own command."""
 
-import sys
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -26,8 +25,10 @@ class Traffic(BaseModel):
         if self.client is not None:
             return CommandRun(split_command(self.client), self.copies, grpc_address, duration)
         if self.recording is not None:
-            replay = [sys.executable, "-m", "triton_chaos", "replay", str(self.recording)]
-            return CommandRun([*replay, "--upstream", grpc_address], self.copies, grpc_address, duration)
+            from triton_chaos.replay.load import ReplayRun
+
+            addresses = {"grpc_address": grpc_address, "http_address": http_address}
+            return ReplayRun(self.recording, duration=duration, copies=self.copies, speed="max", **addresses)
         return WorkloadRun(
             self.workloads, grpc_address=grpc_address, http_address=http_address, duration=duration
         )

@@ -1,0 +1,178 @@
+"""`hunt` as a user runs it, on a real Triton."""
+
+import json
+import shlex
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.support.cli import COMMAND, run_cli, wait_until
+from triton_chaos import ChaosProxy, Recording
+from triton_chaos.lab.workload import Workload
+from triton_chaos.lab.workload_run import WorkloadRun
+
+MODELS = Path(__file__).parent / "models"
+BRIEF = ["--trial-time", "300ms", "--connections", "1", "--seed", "1"]
+ECHO = Workload(kind="grpc_unary", model="echo", calls=3, inputs=[{"name": "INPUT", "datatype": "UINT8"}])
+CLIENT = """
+import sys, urllib.request
+body = b'{"inputs": [{"name": "INPUT", "datatype": "UINT8", "shape": [1], "data": [1]}]}'
+opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+opener.open(f"http://{sys.argv[1]}/v2/models/{sys.argv[2]}/infer", body).read()
+"""
+HANG_UP = '''
+from triton_chaos.faultapi import Fault
+
+class HangUp(Fault):
+    """Leaves at the first response."""
+    name = "hang_up"
+    protocols = ("grpc",)
+
+    def on_response(self, message):
+        self.call.cancel()
+'''
+
+
+def serving(folder, *models):
+    for model in models:
+        shutil.copytree(MODELS / model, folder / "models" / model)
+    return ["--triton", "2.51", "--model-repository", folder / "models"]
+
+
+def existing(server):
+    return ["--upstream", server.grpc_address, "--http-upstream", server.http_address, "--allow-crash"]
+
+
+def interrupted(folder, *args, once):
+    """The result of a hunt that gets Ctrl-C once its progress shows that text so many times."""
+    command = [*COMMAND, "hunt", *map(str, args), "--budget", "10m", "--out", folder / "out", "--json"]
+    log, (text, times) = folder / "stderr", once
+    with log.open("w") as stderr, subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr) as hunt:
+        try:
+            wait_until(lambda: log.read_text().count(text) >= times or hunt.poll() is not None, 200)
+            hunt.send_signal(signal.SIGINT)
+            output = hunt.communicate(timeout=60)[0]
+        finally:
+            hunt.kill()
+    assert output and "Traceback" not in log.read_text(), log.read_text()
+    return hunt.returncode, json.loads(output)
+
+
+def test_a_planted_bug_is_found_with_a_users_fault_and_becomes_a_failing_test(tmp_path):
+    (tmp_path / "mine.py").write_text(HANG_UP)
+    faults = [
+        "--fault-file",
+        tmp_path / "mine.py",
+        "--fault",
+        "hang_up",
+        "--fault",
+        "ping_ack_delay:time=1ms",
+    ]
+    options = [*serving(tmp_path, "fragile"), *faults, *BRIEF, "--stall-after", "1s", "--trials", "1"]
+    run = run_cli("hunt", *options, "--max-findings", "1", "--json", cwd=tmp_path)
+    assert run.returncode == 1, run.stderr
+    [finding] = json.loads(run.stdout)["findings"]
+    assert (finding["signature"], finding["faults"]) == ("stuck_model: fragile", ["hang_up"])
+    assert (finding["reproduced"], finding["trials"], finding["control_reproduced"]) == (1, 1, 0)
+    assert yaml.safe_load((tmp_path / finding["scenario"]).read_text())["faults"] == ["hang_up"]
+    assert "stuck_model" in [each.kind for each in Recording(tmp_path / finding["recording"]).findings()]
+    assert "fragile" in (tmp_path / finding["server_log"]).read_text()
+    assert (tmp_path / finding["report"]).stat().st_size > 1000
+    assert shlex.split(finding["command"])[1:3] == ["repro", finding["case"]]
+
+    elsewhere = tmp_path / "elsewhere"
+    elsewhere.mkdir()
+    shutil.copy(tmp_path / finding["test"], elsewhere)
+    test = subprocess.run([sys.executable, "-m", "pytest"], cwd=elsewhere, capture_output=True, text=True)
+    assert test.returncode == 1
+    assert "AssertionError" in test.stdout
+    assert "stuck_model: fragile" in test.stdout
+
+
+def test_errors_that_the_faults_give_the_client_are_no_finding(tmp_path):
+    (tmp_path / "samples.yaml").write_text("models: {picky: {inputs: {x: [40, 60]}}}")
+    options = [
+        *serving(tmp_path, "picky"),
+        "--samples",
+        tmp_path / "samples.yaml",
+        "--fault",
+        "abort:every=2",
+    ]
+    status, result = interrupted(tmp_path, *options, *BRIEF, once=("searching", 3))
+    assert (status, result["ended"], result["findings"], result["unconfirmed"]) == (
+        130,
+        "interrupted",
+        [],
+        [],
+    )
+    assert result["faults"]["abort"]["fired"] > 0
+    assert sorted(each.name for each in (tmp_path / "out").iterdir()) == ["hunt.json", "junit.xml"]
+
+
+def test_a_model_that_rejects_the_generated_requests_asks_for_samples(tmp_path):
+    run = run_cli("hunt", *serving(tmp_path, "picky"), *BRIEF, cwd=tmp_path)
+    assert run.returncode == 2
+    assert "x must add up to 100" in run.stderr
+    assert "--samples" in run.stderr
+
+
+def test_a_client_command_is_the_workload_on_an_existing_server(tmp_path, triton):
+    client = shlex.join([sys.executable, "-c", CLIENT, "{address}", "echo"])
+    options = [
+        *existing(triton),
+        "--client",
+        client,
+        "--fault",
+        "delay:time=1ms",
+        *BRIEF,
+        "--trial-time",
+        "1s",
+    ]
+    _, result = interrupted(tmp_path, *options, once=("searching", 3))
+    assert result["faults"]["delay"]["fired"] > 0
+    assert result["findings"] == []
+
+
+def test_a_client_command_that_fails_without_faults_is_quoted(tmp_path, triton):
+    client = shlex.join([sys.executable, "-c", CLIENT, "{address}", "absent"])
+    run = run_cli("hunt", *existing(triton), "--client", client, *BRIEF, cwd=tmp_path)
+    assert run.returncode == 2
+    assert "HTTP Error 4" in run.stderr
+
+
+def test_a_recording_is_the_workload_and_is_played_again_and_again(tmp_path, triton):
+    with (
+        ChaosProxy(triton, record=tmp_path / "recording") as proxy,
+        WorkloadRun([ECHO], grpc_address=proxy.grpc_address, duration=60) as clients,
+    ):
+        clients.wait()
+    options = [*existing(triton), "--workload", tmp_path / "recording", "--fault", "delay:time=1ms", *BRIEF]
+    _, result = interrupted(tmp_path, *options, once=("searching", 3))
+    delay = result["faults"]["delay"]
+    assert delay["fired"] > ECHO.calls * delay["trials"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ([], "--triton"),
+        (["--triton", "2.51", "--budget", "0"], "--budget must be above zero"),
+        (["--triton", "2.51", "--exclude", "cancle"], "Did you mean 'cancel'"),
+        (["--triton", "2.51", "--client", "no-such-program {address}"], "does not exist"),
+    ],
+)
+def test_bad_usage_is_explained_and_leaves_nothing(tmp_path, arguments, said):
+    run = run_cli("hunt", *arguments, cwd=tmp_path)
+    assert (run.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert said in run.stderr
+
+
+def test_an_existing_server_is_left_alone_without_the_flag(tmp_path, triton):
+    run = run_cli("hunt", "--upstream", triton.grpc_address, cwd=tmp_path)
+    assert (run.returncode, list(tmp_path.iterdir())) == (2, [])
+    assert "--allow-crash" in run.stderr

@@ -1,0 +1,63 @@
+"""Results on disk: JUnit XML, and the merging of shards."""
+
+import json
+from xml.etree import ElementTree
+
+from tests.hunt.scripted import found
+from tests.support.cli import run_cli
+from triton_chaos.hunt.output import junit, save
+from triton_chaos.hunt.result import Result, Tried
+
+
+def shard(parent, number, *findings):
+    folder = parent / "shards" / str(number)
+    folder.mkdir(parents=True)
+    for finding in findings:
+        (folder / finding.name).mkdir()
+        for name in ("scenario", "test"):
+            finding.files(folder)[name].write_text(f"from shard {number}")
+    result = Result(seed=0, shards=[f"{number}/2"], trials=10, ended="budget", findings=list(findings))
+    result.faults, result.traffic = {"cancel": Tried(trials=2, fired=30)}, {"m over grpc_stream": 7}
+    save(result, folder)
+
+
+def merged(parent):
+    run = run_cli("hunt", "--merge", parent / "shards", "--out", parent / "all", "--json")
+    return run, json.loads(run.stdout or "null")
+
+
+def test_shards_merge_by_their_smallest_scenario(tmp_path):
+    shard(tmp_path, 0, found(faults=["cancel:after=2"], signatures={"SIGABRT": 1, "SIGSEGV": 1}))
+    shard(tmp_path, 1, found(clients=1), found(faults=["deadline:time=0"], name="crash-deadline"))
+    run, result = merged(tmp_path)
+    cancel, deadline = result["findings"]
+    assert run.returncode == 1
+    assert (cancel["faults"], cancel["signatures"]) == (["cancel:after=1"], {"SIGSEGV": 3, "SIGABRT": 1})
+    assert [(tmp_path / cancel[name]).read_text() for name in ("scenario", "test")] == ["from shard 1"] * 2
+    assert str(tmp_path / "all") in deadline["command"]
+    assert (result["trials"], result["faults"]["cancel"]) == (20, {"trials": 4, "fired": 60})
+    assert len([each for each in (tmp_path / "all").iterdir() if each.is_dir()]) == 2
+
+
+def test_a_missing_shard_is_not_a_pass(tmp_path):
+    shard(tmp_path, 0)
+    run, result = merged(tmp_path)
+    assert (run.returncode, result["problems"]) == (3, ["shard 1/2 is missing"])
+
+
+def test_a_result_cannot_point_outside_its_folder(tmp_path):
+    shard(tmp_path, 0, found())
+    path = tmp_path / "shards" / "0" / "hunt.json"
+    path.write_text(path.read_text().replace('"name": "crash-cancel"', '"name": "../.."'))
+    run, _ = merged(tmp_path)
+    assert run.returncode == 2
+    assert "findings.0.name" in run.stderr
+
+
+def test_junit_has_a_case_for_each_finding_and_each_traffic_that_held(tmp_path):
+    finding = found(signatures={"<b>&\x00\x1b[2J": 1})
+    traffic = {finding.traffic: 3, "m over generate_stream": 2, "n over generate": 0}
+    result = Result(seed=1, ended="budget", findings=[finding], traffic=traffic)
+    [suite] = ElementTree.fromstring(junit(result, tmp_path))
+    assert [suite.get(name) for name in ("tests", "failures", "errors", "skipped")] == ["3", "1", "0", "1"]
+    assert suite.find("testcase/failure").get("message") == r"crash: <b>&\x00\x1b[2J"

@@ -1,0 +1,80 @@
+"""The plans that are tried, and how shards share them."""
+
+from collections import Counter
+from itertools import islice
+
+import pytest
+
+from tests.hunt.scripted import BUILT_IN, subject
+from triton_chaos.errors import InputError
+from triton_chaos.faultapi import Fault
+from triton_chaos.hunt.plan import Plan, label_of
+from triton_chaos.hunt.smaller import plainer_faults
+from triton_chaos.hunt.space import Shard, Space, variants_of
+from triton_chaos.inject.spec import FaultSpec
+
+SUBJECTS = [subject(), subject(kind="generate_stream")]
+
+
+def plans(count, seed=1, shard="0/1", subjects=SUBJECTS):
+    return list(islice(Space(BUILT_IN, seed, Shard.parse(shard)).plans(subjects), count))
+
+
+def test_the_seed_decides_the_plans():
+    assert plans(50) == plans(50) != plans(50, seed=2)
+
+
+def test_every_variant_is_played_as_written_before_any_is_repeated():
+    specs = [spec for plan in plans(40, subjects=SUBJECTS[:1]) for spec in plan.faults]
+    assert sorted(specs[: len(BUILT_IN)]) == sorted(map(str, BUILT_IN))
+
+
+def test_later_rounds_vary_the_parameters_within_their_bounds():
+    specs = {spec for plan in plans(600) for spec in plan.faults}
+    assert len(specs) > 5 * len(BUILT_IN)
+    assert all(str(FaultSpec.parse(spec)) == spec for spec in specs)
+
+
+def test_http_traffic_gets_no_fault_that_is_for_grpc_alone():
+    specs = {spec for plan in plans(200, subjects=SUBJECTS[1:]) for spec in plan.faults}
+    assert all("http" in FaultSpec.parse(spec).protocols for spec in specs)
+
+
+@pytest.mark.parametrize("numbers", [range(4), range(1, 5)])
+def test_shards_split_the_search_with_nothing_lost_or_repeated(numbers):
+    shares = [plans(10, shard=f"{number}/4") for number in numbers]
+    assert Counter(str(plan) for share in shares for plan in share) == Counter(map(str, plans(40)))
+    assert all(len({label_of(plan.traffic) for plan in share}) == 2 for share in shares)
+
+
+@pytest.mark.parametrize("text", ["5/4", "0/0", "-1/4", "1", "a/b", ""])
+def test_a_bad_shard_is_refused(text):
+    with pytest.raises(InputError, match="not a shard"):
+        Shard.parse(text)
+
+
+def test_a_blamed_fault_is_still_tried_on_other_traffic():
+    space = Space(BUILT_IN, 1, Shard())
+    space.avoid(SUBJECTS[0].label, frozenset({"cancel"}))
+    cancelled = {
+        label_of(plan.traffic) for plan in islice(space.plans(SUBJECTS), 100) if "cancel" in plan.names
+    }
+    assert cancelled == {SUBJECTS[1].label}
+
+
+@pytest.mark.parametrize(
+    ("variants", "said"), [(("afterr=1",), "unknown key"), ("after=1", "must be a tuple")]
+)
+def test_a_mistake_in_the_variants_of_a_fault_is_named(variants, said):
+    with pytest.raises(InputError, match=said):
+        variants_of([type("Mistaken", (Fault,), {"name": "cancel", "variants": variants})])
+
+
+def test_a_fault_is_made_plainer_one_key_at_a_time():
+    plan = Plan(SUBJECTS[0].choices[0], ("truncate:size=100B..300B,to=server,p=0.3",))
+    assert [each.faults[0] for each in plainer_faults(plan)] == [
+        "truncate:size=100B,to=server,p=0.3",
+        "truncate:size=200B,to=server,p=0.3",
+        "truncate:size=100B..300B,p=0.3",
+        "truncate:size=100B..300B,to=server",
+    ]
