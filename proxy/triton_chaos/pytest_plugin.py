@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from triton_chaos.plugin.servers import RunningServer, ServerPool
     from triton_chaos.plugin.watched import WatchedTest
     from triton_chaos.proxy import ChaosProxy
+    from triton_chaos.replay import ReplayResult
 
 __all__ = ["ChaosWarning"]
 
@@ -142,6 +143,12 @@ def chaos_proxy(_triton_watched: WatchedTest) -> ChaosProxy:
     """A `ChaosProxy` in front of `triton_server`, with the faults of the test's `chaos` markers."""
     with _explained():
         return _triton_watched.open_proxy()
+
+
+@pytest.fixture
+def replay(_triton_watched: WatchedTest) -> Callable[..., ReplayResult]:
+    """`replay(recording, **options)` plays a recording against `triton_server`, and returns the result."""
+    return _triton_watched.replay
 
 
 @contextlib.contextmanager

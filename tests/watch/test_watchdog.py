@@ -31,10 +31,12 @@ def watching(server, *faults, external=False, record=False, **limits):
         if external
         else {"upstream": server}
     )
-    with ChaosProxy(**upstream, faults=faults, record=record, watch=Watch(**limits)) as proxy:
-        with contextlib.closing(Clients(proxy.grpc_address)) as clients:
-            yield proxy, clients
-            proxy.stop()
+    with (
+        ChaosProxy(**upstream, faults=faults, record=record, watch=Watch(**limits)) as proxy,
+        contextlib.closing(Clients(proxy.grpc_address)) as clients,
+    ):
+        yield proxy, clients
+        proxy.stop()  # Before the clients cancel their calls, which can crash Triton.
 
 
 class Clients:

@@ -50,7 +50,7 @@ def server_keywords(item: pytest.Item) -> dict[str, Any]:
     marked = _keywords(item, "triton", _SERVER_KEYWORDS)
     if marked.get("model_repository"):
         given.pop("models", None)  # Those name the models of another repository.
-        marked["model_repository"] = _beside(item, marked["model_repository"])
+        marked["model_repository"] = beside(item, marked["model_repository"])
     for name in ("args", "packages"):
         if name in given and isinstance(marked.get(name), list | tuple):
             marked[name] = [*given[name], *marked[name]]
@@ -60,7 +60,7 @@ def server_keywords(item: pytest.Item) -> dict[str, Any]:
 def fault_files(item: pytest.Item) -> list[Path]:
     marked = _keywords(item, "chaos", _CHAOS_KEYWORDS).get("fault_files", ())
     paths = [marked] if isinstance(marked, str | os.PathLike) else marked
-    return [*setting(item.config, "chaos_fault_file"), *(_beside(item, path) for path in paths)]
+    return [*setting(item.config, "chaos_fault_file"), *(beside(item, path) for path in paths)]
 
 
 def proxy_keywords(item: pytest.Item) -> dict[str, Any]:
@@ -73,7 +73,7 @@ def proxy_keywords(item: pytest.Item) -> dict[str, Any]:
     seeds = (config.getoption("chaos_seed"), marked.get("seed"), setting(config, "chaos_seed"))
     return {
         "faults": faults,
-        "scenario": _beside(item, marked["scenario"]) if marked.get("scenario") else None,
+        "scenario": beside(item, marked["scenario"]) if marked.get("scenario") else None,
         "seed": next((_parsed("seed", seed) for seed in seeds if seed is not None), None),
         "record_payload": marked.get("record_payload"),
     }
@@ -112,7 +112,7 @@ def _parsed(name: str, value: Any) -> Any:
     return _PARSERS[name](value) if name in _PARSERS and isinstance(value, str) else value
 
 
-def _beside(item: pytest.Item, path: str | os.PathLike[str]) -> Path:
+def beside(item: pytest.Item, path: str | os.PathLike[str]) -> Path:
     """A relative path starts at the test's folder, or else at the root of the suite."""
     near, far = (base / Path(path).expanduser() for base in (item.path.parent, item.config.rootpath))
     return far if far.exists() and not near.exists() else near

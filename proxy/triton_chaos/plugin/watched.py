@@ -1,26 +1,33 @@
 """One test with its server: the proxy that watches it, the verdict, and what it leaves behind."""
 
+from __future__ import annotations
+
 import contextlib
+import os
 import re
 import shutil
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from triton_chaos.errors import ServerFailure
+from triton_chaos.errors import ChaosError, ServerFailure
 from triton_chaos.findings import Finding
 from triton_chaos.inject.catalogue import load_fault_file
 from triton_chaos.lab.server import TritonServer
 from triton_chaos.plugin import marks
 from triton_chaos.plugin.options import ChaosWarning, output_folder, setting
-from triton_chaos.plugin.report import failure_report
+from triton_chaos.plugin.report import Run, failure_report
 from triton_chaos.plugin.servers import RunningServer
 from triton_chaos.proxy import ChaosProxy
 from triton_chaos.runs import new_run_folder
 from triton_chaos.text import printable
 from triton_chaos.watch.logfile import read_tail
+
+if TYPE_CHECKING:
+    from triton_chaos.record import Recording
+    from triton_chaos.replay import ReplayResult
 
 _FAILING = ("crash", "upstream_lost", "stuck_model", "stuck_endpoint", "stuck_stream")
 _KEPT_LOG_BYTES = 16 << 20
@@ -33,38 +40,53 @@ class WatchedTest:
     def __init__(self, item: pytest.Item, server: TritonServer | RunningServer) -> None:
         self._item, self.server = item, server
         self._watch, self._expected = marks.watch(item), marks.expectation(item)
-        self._folder: Path | None = None
-        self._earlier: list[Finding] = []
-        self._judged: int | None = None
+        self._chaos = marks.proxy_keywords(item)
+        self._folders: list[Path] = []
+        self._replays: list[Run] = []
+        self._adopted: list[Finding] = []
+        """The findings of other watchdogs than the present proxy's."""
+        self._judged: list[Finding] | None = None
         self._checked = False
         self.failed = False
         self.verdict: BaseException | None = None
         """What `judge` raised."""
-        self._proxy = self._new_proxy(record=False)
+        self._proxy = ChaosProxy(**self._upstream, watch=self._watch, record=False)
         self._proxy.start()
 
     @property
     def findings(self) -> list[Finding]:
-        return self._earlier + self._proxy.findings
+        known = {_identity(each) for each in self._adopted}
+        return self._adopted + [each for each in self._proxy.findings if _identity(each) not in known]
 
     @property
     def spoiled(self) -> bool:
         """Whether the next test needs a new server. Traffic that bypassed the proxy may have left a model stuck."""
-        unseen = self._folder is None and (self.failed or self._expected is not None)
+        unseen = not self._folders and (self.failed or self._expected is not None)
         return bool(self.findings) or unseen
 
     def open_proxy(self) -> ChaosProxy:
-        for path in marks.fault_files(self._item):
-            if path not in _loaded_fault_files:
-                load_fault_file(path)
-                _loaded_fault_files.add(path)
-        proxy = self._new_proxy(**marks.proxy_keywords(self._item))
-        label = re.sub(r"[^A-Za-z0-9_.]+", "-", self._item.name).strip("-")[:80]
-        folder = proxy.record = new_run_folder(label, output_folder(self._item.config))
+        self._load_faults()
+        proxy = ChaosProxy(**self._upstream, watch=self._watch, **self._chaos)
+        proxy.record = self._new_folder()
         proxy.start()
         self._proxy.stop()
-        self._earlier, self._proxy, self._folder = self.findings, proxy, folder
+        self._adopted, self._proxy = self.findings, proxy
         return proxy
+
+    def replay(self, recording: Recording | str | os.PathLike[str], **options: Any) -> ReplayResult:
+        """The marker's faults go to the replay, unless `chaos_proxy` has them."""
+        from triton_chaos.replay import replay
+
+        self._load_faults()
+        if isinstance(recording, str | os.PathLike):
+            recording = marks.beside(self._item, recording)
+        marked = ("seed",) if self._proxy.record else ("seed", "faults", "scenario")
+        options = {name: self._chaos[name] for name in marked} | {"watch": self._watch} | options
+        folder = options["record"] = options.get("record") or self._new_folder("-replay")
+        result = replay(recording, **self._upstream, **options)
+        self._replays.append(Run(result.seed, result.faults, Path(str(folder))))
+        self._adopted += result.findings
+        return result
 
     def check(self) -> None:
         """Probes the server, once."""
@@ -76,37 +98,44 @@ class WatchedTest:
     def judge(self) -> None:
         """Raises if a test whose body has passed must fail all the same."""
         self.check()
+        self._judged = self.findings
         try:
-            self._judge_findings()
-            self._judge_expectation()
+            self._judge_findings(self._judged)
             self._judge_faults()
         except (ServerFailure, ChaosWarning, pytest.fail.Exception) as error:
             self.verdict = error
             raise
 
     def report(self) -> str:
-        return failure_report(self._proxy, self.findings, self._log_path, self._folder)
+        with contextlib.suppress(ChaosError):
+            _ = self._proxy.recording  # Writes out what the recorder still holds.
+        return failure_report(self.findings, self._log_path, self._runs())
 
     def close(self) -> None:
+        """Raises if the server failed while the test's other fixtures were torn down."""
         self._proxy.stop()
-        late = self._unexpected(self.findings[self._judged :]) if self._judged is not None else []
-        if late := [each for each in late if _fails(each) and not self.failed]:
-            self.failed = True
-            self._item.add_report_section("teardown", "triton-chaos", self.report())
-        if self._folder is not None and self._log_path is not None and self._keeps:
-            (self._folder / "server.log").write_text(
-                read_tail(self._log_path, _KEPT_LOG_BYTES), encoding="utf-8"
-            )
-        if late:
-            pytest.fail(f"after the test's body, {ServerFailure(late)}", pytrace=False)
+        if self._judged is not None and not self.failed:
+            late = [
+                each for each in self._unexpected(self.findings) if each not in self._judged and _fails(each)
+            ]
+            if late:
+                self._item.add_report_section("teardown", "triton-chaos", self.report())
+                pytest.fail(f"after the test's body, {ServerFailure(late)}", pytrace=False)
 
     def clean_up(self) -> None:
-        if self._folder is not None and not self._keeps:
-            shutil.rmtree(self._folder, ignore_errors=True)
+        """Once the outcome is known."""
+        for folder in self._folders:
+            if not (self.failed or setting(self._item.config, "chaos_keep")):
+                shutil.rmtree(folder, ignore_errors=True)
+            elif self._log_path is not None:
+                with contextlib.suppress(OSError):
+                    (folder / "server.log").write_text(read_tail(self._log_path, _KEPT_LOG_BYTES), "utf-8")
 
     @property
-    def _keeps(self) -> bool:
-        return self.failed or bool(setting(self._item.config, "chaos_keep"))
+    def _upstream(self) -> dict[str, Any]:
+        if isinstance(self.server, TritonServer):
+            return {"upstream": self.server}
+        return {"upstream": self.server.grpc_address, "http_upstream": self.server.http_address}
 
     @property
     def _log_path(self) -> Path | None:
@@ -114,37 +143,42 @@ class WatchedTest:
             return self.server.log_path
         return Path(self._watch.server_log) if self._watch.server_log else None
 
-    def _new_proxy(self, **keywords: Any) -> ChaosProxy:
-        server = self.server
-        if isinstance(server, TritonServer):
-            return ChaosProxy(server, watch=self._watch, **keywords)
-        return ChaosProxy(
-            server.grpc_address, http_upstream=server.http_address, watch=self._watch, **keywords
-        )
+    def _runs(self) -> list[Run]:
+        if not self._proxy.record:
+            return self._replays
+        summary = self._proxy.summary()
+        return [Run(summary["seed"], summary["faults"], Path(str(self._proxy.record))), *self._replays]
+
+    def _new_folder(self, suffix: str = "") -> Path:
+        label = re.sub(r"[^A-Za-z0-9_.]+", "-", self._item.name).strip("-")[:80]
+        self._folders.append(new_run_folder(label + suffix, output_folder(self._item.config)))
+        return self._folders[-1]
+
+    def _load_faults(self) -> None:
+        for path in marks.fault_files(self._item):
+            if path not in _loaded_fault_files:
+                load_fault_file(path)
+                _loaded_fault_files.add(path)
 
     def _unexpected(self, findings: list[Finding]) -> list[Finding]:
         return [each for each in findings if not self._expected or each.kind not in self._expected.kinds]
 
-    def _judge_findings(self) -> None:
-        findings = self.findings
-        self._judged = len(findings)
+    def _judge_findings(self, findings: list[Finding]) -> None:
         unexpected = self._unexpected(findings)
-        if any(map(_fails, unexpected)) or (unexpected and setting(self._item.config, "chaos_strict")):
+        if any(map(_fails, unexpected)):
             raise ServerFailure(unexpected)
         for finding in unexpected:
             self._flag(f"{finding.kind}: {finding.message}")
-
-    def _judge_expectation(self) -> None:
-        expected = self._expected
-        if expected and expected.strict and not any(each.kind in expected.kinds for each in self.findings):
+        if self._expected and self._expected.strict and findings == unexpected:
             pytest.fail(
                 "the test is marked triton_fails, but the server did not fail like that", pytrace=False
             )
 
     def _judge_faults(self) -> None:
-        if self._folder is None and marks.proxy_keywords(self._item)["faults"]:
+        runs = self._runs()
+        if not runs and (self._chaos["faults"] or self._chaos["scenario"]):
             self._flag("the faults of the chaos marker never fired: the test does not use chaos_proxy")
-        for fault in self._proxy.summary()["faults"]:
+        for fault in (fault for run in runs for fault in run.faults):
             if not fault["fired"] or fault["state"] == "failed":
                 self._flag(f"the fault {fault['spec']} " + "; ".join(fault["notes"]))
 
@@ -157,3 +191,7 @@ class WatchedTest:
 
 def _fails(finding: Finding) -> bool:
     return finding.kind in _FAILING or bool(finding.evidence.get("backend_died"))
+
+
+def _identity(finding: Finding) -> tuple[str, object]:
+    return finding.kind, finding.evidence.get("signature")

@@ -98,8 +98,10 @@ class Traffic:
         }
         work = 0
         for connection in list(self._runtime.connections.values()):
-            for call in list(connection.calls.values()):
-                work += 1 + self._look_at(call, survey)
+            calls = list(connection.calls.values())
+            impeded = bool(calls) and connection.impeded
+            for call in calls:
+                work += 1 + self._look_at(call, survey, is_held=impeded or _is_held(call))
                 if work >= _SLICE:
                     work = 0
                     yield
@@ -119,11 +121,11 @@ class Traffic:
         if first is None or asked.request.started < first.request.started:
             self.first_unanswered[model] = asked
 
-    def _look_at(self, call: Call, survey: Survey) -> int:
+    def _look_at(self, call: Call, survey: Survey, *, is_held: bool) -> int:
         """Returns how many requests it has."""
         if call.endpoint is None or call.done or _has_ended(call, SERVER):
             return 0
-        is_held, requests = _is_held(call), []
+        requests = []
         for request in call.requests:
             if not (is_held or request.withheld):
                 requests.append(request)
@@ -230,5 +232,6 @@ def _has_ended(call: Call, peer: int) -> bool:
 
 def _is_held(call: Call) -> bool:
     """Also if a fault drops what the client sends, which the server then never had."""
-    lane = call.flows[CLIENT].lane
-    return call.impeded or (lane is not None and lane.discarding is not None)
+    requests, responses = call.flows
+    dropped = requests.lane is not None and requests.lane.discarding is not None
+    return dropped or requests.impeded or responses.impeded

@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 _LOSS_PAUSE = 0.25
 _BUG_PAUSE = 10.0
+_PAUSE_PER_CALL = 0.001
+_LONGEST_PAUSE = 10.0
 
 
 class Watchdog:
@@ -54,7 +56,7 @@ class Watchdog:
         options, managed = self._options, self._target.server is not None
         self._runtime.on_close.append(self._closing)
         pause = _pause(min(options.stall_after, options.runaway_after), 0.02, 1.0)
-        chores = [(self._hangs.patrol, pause), (self._loss.await_and_confirm, _LOSS_PAUSE)]
+        chores = [(self._patrol, pause), (self._loss.await_and_confirm, _LOSS_PAUSE)]
         if managed or options.server_log:
             chores.append((self._life.look, TICK))
         if managed or options.metrics_url:
@@ -80,6 +82,14 @@ class Watchdog:
         self._life.log.close()
         with contextlib.suppress(ValueError):
             self._runtime.on_close.remove(self._closing)
+
+    async def _patrol(self) -> None:
+        """A look at many calls costs more, and so is taken less often."""
+        await self._hangs.patrol()
+        calls = sum(len(connection.calls) for connection in self._runtime.connections.values())
+        await asyncio.sleep(
+            _pause(self._options.stall_after, 0, min(calls * _PAUSE_PER_CALL, _LONGEST_PAUSE))
+        )
 
     def _closing(self, connection: Connection) -> None:
         if connection.server_lost:

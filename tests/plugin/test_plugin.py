@@ -1,0 +1,280 @@
+"""The plugin, as pytest loads it into a user's suite, against real servers."""
+
+import json
+import os
+import re
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import psutil
+import pytest
+
+from tests.support.own_server import wrapper_command
+from triton_chaos import Recording
+from triton_chaos.lab.launch import BUNDLED_MODELS
+
+pytest_plugins = "pytester"
+
+PAGE = (Path(__file__).parents[2] / "docs" / "pytest.md").read_text()
+PRELUDE = """
+import os, signal, urllib.request
+import pytest
+
+def infer(address):
+    body = b'{"inputs": [{"name": "INPUT", "datatype": "UINT8", "shape": [1], "data": [1]}]}'
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    return opener.open(f"http://{address}/v2/models/echo/infer", body, 60).status
+
+def leave(name, value):
+    with open(name, "a") as file:
+        print(value, file=file)
+"""
+
+
+@pytest.fixture
+def suite(pytester, monkeypatch):
+    """Runs some tests, and returns the output and each test's outcome with its report."""
+    monkeypatch.undo()  # pytester moves HOME, and with it the cache of releases.
+    monkeypatch.chdir(pytester.path)
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
+
+    def run(source, *args):
+        (pytester.path / "test_it.py").write_text(PRELUDE + source)
+        result = pytester.runpytest_subprocess(
+            "-p", "triton_chaos", "--junitxml=out.xml", "--strict-markers", *args
+        )
+        outcomes = {}
+        for case in ElementTree.parse(pytester.path / "out.xml").iter("testcase"):
+            outcomes[case.get("name")] = (case[0].tag, case[0].text) if len(case) else ("passed", "")
+        return result.stdout.str(), outcomes
+
+    return run
+
+
+def tags(outcomes):
+    return {name: outcome[0] for name, outcome in outcomes.items()}
+
+
+def test_crashes_and_hangs_fail_their_test_and_the_next_gets_a_new_server(suite, pytester):
+    output, outcomes = suite(
+        """
+pytestmark = pytest.mark.triton(models=["echo"])
+
+@pytest.mark.chaos("cancel:model=other")
+def test_idle_fault(chaos_proxy, triton_server):
+    leave("pids", triton_server.pid)
+
+@pytest.mark.chaos("delay:time=1ms", seed=77)
+def test_crash(chaos_proxy, triton_server):
+    leave("pids", triton_server.pid)
+    assert infer(chaos_proxy.http_address) == 200
+    os.kill(triton_server.pid, signal.SIGSEGV)
+
+@pytest.mark.chaos(stall_after="100ms")
+def test_hang(triton_server):
+    leave("pids", triton_server.pid)
+    os.kill(triton_server.pid, signal.SIGSTOP)
+
+@pytest.mark.triton_fails("crash")
+def test_expected_crash(chaos_proxy, triton_server):
+    leave("pids", triton_server.pid)
+    os.kill(triton_server.pid, signal.SIGKILL)
+
+@pytest.mark.triton_fails
+def test_missing_crash(chaos_proxy):
+    pass
+
+@pytest.mark.triton_fails(strict=False)
+def test_possible_crash(chaos_proxy):
+    pass
+
+@pytest.mark.chaos("cancle")
+def test_mistyped_fault(chaos_proxy):
+    pass
+
+@pytest.mark.triton(model=["echo"])
+def test_mistyped_keyword(triton_server):
+    pass
+
+@pytest.fixture
+def killer(chaos_proxy, triton_server):
+    yield
+    os.kill(triton_server.pid, signal.SIGKILL)
+    while not triton_server.exit:
+        pass
+
+def test_crash_in_teardown(killer):
+    pass
+
+def test_own_failure(chaos_proxy, triton_server):
+    os.kill(triton_server.pid, signal.SIGKILL)
+    assert "mine" == "theirs"
+"""
+    )
+    assert tags(outcomes) == {
+        "test_idle_fault": "passed",
+        "test_crash": "failure",
+        "test_hang": "failure",
+        "test_expected_crash": "passed",
+        "test_missing_crash": "failure",
+        "test_possible_crash": "passed",
+        "test_mistyped_fault": "error",
+        "test_mistyped_keyword": "error",
+        "test_crash_in_teardown": "error",
+        "test_own_failure": "failure",
+    }
+    pids = [int(pid) for pid in (pytester.path / "pids").read_text().split()]
+    assert pids[0] == pids[1]
+    assert len(set(pids)) == 3
+    assert not any(map(psutil.pid_exists, pids))
+    assert "ChaosWarning: the fault cancel:model=other never fired" in output
+    reports = {name: outcome[1] for name, outcome in outcomes.items()}
+    for part in (
+        "crash: Triton died of SIGSEGV",
+        "--chaos-seed=77",
+        "fired on 1",
+        "Signal (11) received",
+        "/echo/infer",
+    ):
+        assert part in reports["test_crash"]
+    assert "stuck_endpoint" in reports["test_hang"]
+    assert "Did you mean 'cancel'?" in reports["test_mistyped_fault"]
+    assert "Did you mean 'models'?" in reports["test_mistyped_keyword"]
+    assert re.search("theirs.*Triton died of SIGKILL", reports["test_own_failure"], re.DOTALL)
+    kept = {path.name.partition("-test_")[2] for path in (pytester.path / "chaos-runs").iterdir()}
+    assert kept == {"crash", "missing_crash", "crash_in_teardown", "own_failure"}
+    folder = Path(re.search(r"Recording: (.*)", reports["test_crash"])[1])
+    assert [finding.kind for finding in Recording(folder).findings()] == ["crash"]
+    assert "Signal (11) received" in (folder / "server.log").read_text()
+
+
+def test_several_releases_run_under_xdist(suite):
+    _, outcomes = suite(
+        """
+import json
+
+def test_version(request, chaos_proxy, triton_server):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    version = json.load(opener.open(f"http://{chaos_proxy.http_address}/v2"))["version"]
+    assert version == request.node.callspec.id + ".0"
+
+@pytest.mark.triton("2.46")
+def test_crash(chaos_proxy, triton_server):
+    os.kill(triton_server.pid, signal.SIGKILL)
+""",
+        *("-p", "xdist", "-n2", "--triton=2.46,2.51", "--triton-model=echo"),
+    )
+    assert tags(outcomes) == {
+        "test_version[2.46]": "passed",
+        "test_version[2.51]": "passed",
+        "test_crash": "failure",
+    }
+    assert "Seed: " in outcomes["test_crash"][1]
+
+
+def test_a_running_server_with_options_a_scenario_and_a_replay(suite, pytester, triton):
+    pytester.makeini(
+        f"[pytest]\ntriton_upstream = {triton.grpc_address}\nchaos_output = out\nchaos_keep = true"
+    )
+    pytester.makefile(".yaml", scenario="faults: ['delay:time=1ms']")
+    _, outcomes = suite(
+        """
+@pytest.mark.triton("2.39", "2.41")
+@pytest.mark.chaos(scenario="scenario.yaml", seed=1)
+def test_record(chaos_proxy):
+    assert (infer(chaos_proxy.http_address), chaos_proxy.seed) == (200, 5)
+    os.symlink(chaos_proxy.recording.path, "recorded")
+
+@pytest.mark.chaos("abort")
+def test_replay(replay):
+    assert replay("recorded", speed="max", faults=[]).matched == 1
+    assert replay("recorded", speed="max").faults[0]["fired"] == 1
+
+@pytest.mark.chaos("abort")
+def test_fault_without_a_proxy(triton_server):
+    assert infer(triton_server.http_address) == 200
+""",
+        *("--triton-http-upstream", triton.http_address, "--chaos-strict", "--chaos-seed=5"),
+    )
+    assert list(tags(outcomes).values()) == ["passed", "passed", "failure"]
+    assert "never fired" in outcomes["test_fault_without_a_proxy"][1]
+    summaries = [
+        json.loads(path.read_text()) for path in sorted((pytester.path / "out").glob("*/summary.json"))
+    ]
+    assert sorted(fault["name"] for summary in summaries for fault in summary["faults"]) == ["abort", "delay"]
+
+
+def test_a_suite_that_uses_no_fixture_loads_next_to_nothing(suite, pytester):
+    _, outcomes = suite(
+        """
+import sys
+
+@pytest.mark.triton("of another plugin", 2)
+def test_modules():
+    heavy = {"grpc", "aiohttp", "psutil", "pydantic", "click", "numpy", "triton_chaos.proxy", "triton_chaos.lab"}
+    assert heavy.isdisjoint(sys.modules)
+"""
+    )
+    assert tags(outcomes) == {"test_modules": "passed"}
+    assert not (pytester.path / "chaos-runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["--chaos-stall-after=3"], "needs a unit"),
+        (["--triton-upstream=nowhere"], "is not HOST:PORT"),
+        (["--triton-upstream=:1", "--triton=2.51"], "not both"),
+        (["--triton-http-upstream=:1"], "needs --triton-upstream"),
+    ],
+)
+def test_a_bad_option_ends_the_run(pytester, args, message):
+    with pytest.raises(pytest.UsageError, match=message):
+        pytester.parseconfigure("-p", "no:asyncio", *args)
+
+
+class TestTheManual:
+    def test_its_examples_run(self, suite, pytester):
+        *tests, script = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+        source = "".join(tests) + f"def test_without_pytest():\n    exec({script!r})\n"
+        _, outcomes = suite(source, "-p", "asyncio")
+        assert list(tags(outcomes).values()) == ["passed"] * 4
+        assert len(list((pytester.path / "chaos-runs").iterdir())) == 1
+
+    def test_its_launch_command_runs_with_a_script_for_docker(self, suite, pytester, monkeypatch):
+        wrapper_command(pytester.path, "2.51")
+        docker = pytester.mkdir("bin") / "docker"
+        docker.write_text(
+            f"""#!{sys.executable} -IS
+import os, sys
+words = sys.argv[1:]
+print(*words, file=open("docker.txt", "a"), flush=True)
+if words[0] == "run":
+    ports = {{word[-4:]: word.split(":")[1] for word in words if word.startswith("127.0.0.1:")}}
+    models = words[words.index("-v") + 1].split(":")[0]
+    own = ["--grpc-port=" + ports["8001"], "--http-port=" + ports["8000"], "--model-repository=" + models]
+    os.execv("run triton.sh", ["triton", *own, *words[words.index("tritonserver") + 2 :]])
+"""
+        )
+        docker.chmod(0o755)
+        monkeypatch.setenv("PATH", str(docker.parent), prepend=os.pathsep)
+        (pytester.mkdir("models") / "echo").symlink_to(BUNDLED_MODELS / "echo")
+        pytester.makeini(re.search(r"```ini\n(.*?)```", PAGE, re.DOTALL)[1])
+        _, outcomes = suite(
+            """
+import psutil
+
+def test_crash(chaos_proxy, triton_server):
+    psutil.Process(triton_server.pid).children()[0].send_signal(signal.SIGSEGV)
+
+def test_next(chaos_proxy):
+    assert infer(chaos_proxy.http_address) == 200
+"""
+        )
+        assert tags(outcomes) == {"test_crash": "failure", "test_next": "passed"}
+        assert "crash: Triton died of SIGSEGV" in outcomes["test_crash"][1]
+        commands = (pytester.path / "docker.txt").read_text().splitlines()
+        assert [line.split()[0] for line in commands] == ["run", "rm"] * 2
+        assert "tritonserver:25.01-py3" in commands[0]
