@@ -67,7 +67,9 @@ class CallLane(Lane):
         self._progress = Progress()
         self._behind = 0.0
         """Responses that were awaited in vain, and that later anchors do not wait for again."""
-        self._opened = self._half_closed = self._thirsty = self._gave_up = False
+        self._opened = self._half_closed = self._gave_up = False
+        self._thirst = HEADED
+        """The server gets the credit that it needs in order to come this far."""
         self._request: tuple[Payload, memoryview] | None = None
         self._unfinished_request = False
         self._sequences: set[int] = set()
@@ -96,7 +98,7 @@ class CallLane(Lane):
                     self._judge.answered(LIVE, answer)
 
     def look(self) -> None:
-        if self._thirsty and isinstance(self._channel, Http2Channel):
+        if HEADED < self._thirst > self._progress.mark and isinstance(self._channel, Http2Channel):
             self._channel.unblock(self._call.stream)
         self.signal.notify()
 
@@ -105,10 +107,11 @@ class CallLane(Lane):
     async def _begin(self) -> bool:
         stage, opening, link = self.stage, self.opening, self._link
         previous, self._previous = self._previous, None
-        await self._wait(lambda: link.performed >= self._link_actions or link.done, on=link.signal)
-        since = link.moment
+        since = (-math.inf, 0.0)
         if previous and opening.after and (stage.anchored or link.protocol == "http"):
-            since = max(since, await previous.reached(opening.after))
+            since = await previous.reached(opening.after)
+        await self._wait(lambda: link.performed >= self._link_actions or link.done, on=link.signal)
+        since = max(since, link.moment)
         await self._follow(opening.follows)
         await self._wait(lambda: False, stage.due(opening.t, since if stage.plan.wire else None))
         if stage.ending:
@@ -124,11 +127,12 @@ class CallLane(Lane):
     async def _open(self) -> None:
         headers, first = self.stage.headers[self._link.protocol](self.opening.headers), self.opening.first
         bodiless = self._link.protocol == "http" and not has_body(headers)
-        if first and not headers.is_grpc:
+        if first and not self._streamed:
+            self._unfinished_request = True
             for name, value in self._render(first).items():
                 headers = headers.replace(name, value)
         self._channel = await self._link.channel()
-        self._thirsty, self._half_closed = False, bodiless
+        self._half_closed = bodiless
         self._call = self._channel.open(headers, self, bodiless=bodiless)
         self._opened = True
 
@@ -145,14 +149,19 @@ class CallLane(Lane):
                 await self._await(action)
             self._finish = action
         elif isinstance(action, Step):
-            if isinstance(action, Send) and self._needs_new_stream():
-                self._judge.doubt, self._behind = BY_FAULT, math.inf
-                await self._open()
             await self._await(action)
+            if isinstance(action, Send) and self._needs_new_stream():
+                await self._reopen(action.t)
             if not self.stage.ending:
                 await self._act(action)
                 self.moment = (action.t, time.monotonic())
         return self._finish is None
+
+    async def _reopen(self, t: float) -> None:
+        await self._wait(lambda: False, self.stage.due(t))
+        if not self.stage.ending:
+            self._judge.doubt, self._behind = BY_FAULT, math.inf
+            await self._open()
 
     async def _act(self, step: Step) -> None:
         if isinstance(step, Send):
@@ -229,8 +238,9 @@ class CallLane(Lane):
             return
         patience = min(self.stage.plan.timeout, ANCHOR_SECONDS + 2 * max(0, t - self.moment[0]))
         target = (mark[0] - self._behind, mark[1])
-        self._thirsty |= thirsty and mark > HEADED
-        self.look()
+        if thirsty:
+            self._thirst = mark
+            self.look()
         while progress.mark < target and not self._ended and not self.stage.ending:
             before = progress.mark
             arrived = lambda: progress.mark >= target or self._ended  # noqa: E731
@@ -238,12 +248,11 @@ class CallLane(Lane):
                 self.stage.result.late_anchors += not self.stage.ending
                 self._behind = mark[0] - progress.mark[0] + bool(mark[1])
                 break
-        self._thirsty &= not thirsty
 
     async def _drain(self) -> None:
         """The timeout starts again with each sign of life, until the answer is longer than the recorded one."""
         finish, progress = self._finish, self._progress
-        self._thirsty = True
+        self._thirst = OVER
         self.look()
         if self._request and self._request[0].complete and self._unfinished_request:
             await self._write(self._request[1], last=not self._streamed)

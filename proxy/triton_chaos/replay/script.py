@@ -28,7 +28,7 @@ from triton_chaos.wire.limits import QUEUED_CONTROL_FRAMES
 from triton_chaos.wire.peers import CLIENT, SERVER
 
 _CONTROLS = (frames.SETTINGS, frames.PING, frames.GOAWAY, frames.WINDOW_UPDATE)
-_OPEN_SEQUENCES = 100_000
+_OPEN_SEQUENCES = 20_000
 _VACANCIES = 1024
 
 
@@ -47,6 +47,8 @@ class _Connection:
     roles: dict[int, Role] = field(default_factory=dict)
     latest: Role | None = None
     """The call on which something happened last."""
+    heard_absent: bool = False
+    """The server's latest DATA was for a call that is not replayed."""
     vacancies: deque[Anchor] = field(default_factory=lambda: deque(maxlen=_VACANCIES))
     altered: Fading[int, None] = field(default_factory=Fading)
     unacknowledged: dict[int, deque[float]] = field(default_factory=dict)
@@ -94,6 +96,8 @@ class Script:
             self._control(connection, piece, outgoing)
         if role := connection.roles.get(piece.stream):
             role.see(piece, outgoing)
+            if piece.type == frames.DATA and not outgoing:
+                connection.heard_absent = not role.opened
         self._steps(self._tracker.feed(piece), piece.t, piece)
         if role := role or connection.roles.get(piece.stream):
             if outgoing and piece.ends_stream:
@@ -179,7 +183,9 @@ class Script:
         self, role: Role, connection: _Connection, first: Payload | None, follows: Anchor | None
     ) -> bool:
         headers = role.call.request_headers
-        if selection.leaves_upstream(headers):
+        if connection.closed:
+            self._skip(role, selection.NOT_RECORDED)
+        elif selection.leaves_upstream(headers):
             self._skip(role, selection.OTHER_HOST)
         elif not self._plan.server_changes and selection.changes_server(headers, first):
             self._skip(role, selection.CHANGES_SERVER)
@@ -201,7 +207,7 @@ class Script:
             del connection.roles[call.stream]
         if not role.opened and not role.left_out and (self._chosen.everything or not role.streamed):
             self._open(role, connection, None, None)
-        if call.abandoned and not role.dropped:
+        if call.abandoned and not self._plan.wire:
             role.drop(Reset, call.ended or t, frames.CANCEL)
         if role.opened:
             role.finish(t)
@@ -225,6 +231,9 @@ class Script:
         elif piece.type in (frames.PING, frames.SETTINGS) and not asks:
             if waiting and (seconds := piece.t - waiting.popleft()) >= 0 and lane is not None:
                 self._emit(AckDelay(piece.t, lane, piece.type, seconds))
+        elif piece.type == frames.PING and connection.heard_absent:
+            # gRPC answers DATA with a PING. Without that DATA, a few of them earn `too_many_pings`.
+            connection.heard_absent = False
         elif lane is not None:
             if piece.t <= self._plan.wanted.until or any(each.opened for each in connection.roles.values()):
                 anchor = connection.latest.anchor if connection.latest else None

@@ -1,0 +1,97 @@
+"""How often does `replay --wire` make a recorded failure happen again?
+
+    python benchmarks/replay.py [--tries 10] [--seconds 30] [--only fault|control] [CASE ...]
+
+Each try makes a new recording on one fresh server, and loops it on another with no client code and no fault.
+The control does the same with a recording of the same workload without the fault.
+"""
+
+import argparse
+import logging
+import statistics
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from triton_chaos import ChaosProxy, TritonServer, Watch
+from triton_chaos.lab.workload import Workload
+from triton_chaos.lab.workload_run import WorkloadRun
+from triton_chaos.replay import replay
+
+STREAMS = Workload(
+    kind="grpc_stream",
+    model="streamer",
+    connections=8,
+    requests_per_stream=4,
+    inputs=[{"name": "INPUT", "datatype": "UINT8", "shape": [16]}],
+    parameters={"count": 5, "interval_ms": 1},
+)
+EVENTS = Workload(
+    kind="generate_stream",
+    model="tokens",
+    inputs=[{"name": "text_input", "datatype": "BYTES", "data": ["one two three"]}],
+)
+CASES = {
+    "stream-cancel": ("2.51", STREAMS, "cancel:after=1..20"),
+    "sse-disconnect": ("2.39", EVENTS, "cancel:after=1"),
+}
+FAULT_SECONDS, CONTROL_SECONDS = 30.0, 2.0
+WATCH = Watch(stall_after=5.0)
+
+
+def record(folder: Path, release: str, workload: Workload, faults: list[str], seed: int) -> None:
+    """Until the first finding. The clients are still there when the proxy stops, with calls in flight."""
+    with TritonServer(release, models=[workload.model]) as server:
+        proxy = ChaosProxy(server, faults=faults, seed=seed, record=folder, watch=WATCH)
+        with proxy:
+            address = proxy.grpc_address
+            with WorkloadRun([workload], grpc_address=address, http_address=address, duration=60):
+                deadline = time.monotonic() + (FAULT_SECONDS if faults else CONTROL_SECONDS)
+                while not proxy.findings and time.monotonic() < deadline:
+                    time.sleep(0.02)
+                proxy.stop()
+
+
+def measure(case: str, control: bool, tries: int, seconds: float) -> None:
+    release, workload, fault = CASES[case]
+    endings, times, requests, differed = Counter[str](), [], 0, 0
+    for seed in range(tries):
+        with tempfile.TemporaryDirectory() as folder:
+            record(Path(folder), release, workload, [] if control else [fault], seed)
+            server = TritonServer(release, models=[workload.model])
+            result = replay(folder, server, wire=True, loop=True, duration=seconds, watch=WATCH)
+        kinds = [finding.kind for finding in result.findings]
+        ending = (
+            "crash" if "crash" in kinds else "hang" if any("stuck" in kind for kind in kinds) else "survived"
+        )
+        endings[ending] += 1
+        times += [result.findings[0].t] if ending != "survived" else []
+        requests, differed = requests + result.requests, differed + result.differed
+    took = f", median {statistics.median(times):.1f} s, longest {max(times):.1f} s" if times else ""
+    print(
+        f"{case}, {'control' if control else fault}: {len(times)} of {tries} {dict(endings)}{took};"
+        f" {requests} requests, {differed} differed",
+        flush=True,
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+    parser.add_argument("--tries", type=int, default=10)
+    parser.add_argument("--seconds", type=float, default=30)
+    parser.add_argument("--only", choices=["fault", "control"])
+    options = parser.parse_args()
+    if unknown := set(options.cases) - CASES.keys():
+        parser.error(f"unknown case {unknown.pop()!r}")
+    logging.disable(logging.ERROR)
+    for case in options.cases or CASES:
+        for kind in [options.only] if options.only else ["fault", "control"]:
+            measure(case, kind == "control", options.tries, options.seconds)
+
+
+if __name__ == "__main__":
+    main()

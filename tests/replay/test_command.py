@@ -1,0 +1,150 @@
+"""`replay` on the command line, and a recording as load."""
+
+import json
+import os
+import pty
+import signal
+import socket
+import subprocess
+from collections import Counter
+from contextlib import suppress
+
+import pytest
+import trustme
+
+from tests.replay import traffic
+from tests.replay.traffic import sums, unary
+from tests.support.cli import COMMAND, run_cli, wait_until
+from triton_chaos import ChaosProxy, InputError, ListenerTls, RunError, UpstreamTls
+from triton_chaos.record import Filter
+from triton_chaos.replay import replay
+from triton_chaos.replay.load import ReplayRun
+
+
+@pytest.fixture
+def recording(recorded):
+    with recorded() as proxy:
+        unary(proxy.grpc_address, sums())
+        traffic.over_generate(proxy.http_address)
+    return proxy.recording.path
+
+
+def test_the_status_is_0_for_the_same_answers_and_1_for_a_difference(recording, server, knobs, tmp_path):
+    upstreams = ["--upstream", server.grpc_address, "--http-upstream", server.http_address]
+    done = run_cli("replay", recording, *upstreams, "--json", "--speed", "max", "--passes", 2, cwd=tmp_path)
+    found = json.loads(done.stdout)
+    fields = [found[name] for name in ("requests", "matched", "differed", "skipped", "findings")]
+    assert (done.returncode, fields) == (0, [20, 20, 0, 0, []])
+    assert not (tmp_path / "chaos-runs").exists()
+    knobs(offset=1)
+    done = run_cli("replay", recording, *upstreams, "--type", "unary", "--header", "x-a: b")
+    assert done.returncode == 1
+    assert "4 matched, 1 differed" in done.stdout
+    assert "Differs: ModelInfer adder id r3" in done.stdout
+
+
+def test_a_fresh_triton_that_hangs_gives_a_finding_and_status_1(triton, tmp_path):
+    with ChaosProxy(triton, faults=["abort"], record=tmp_path / "r", watch=None) as proxy:
+        traffic.post(
+            proxy.http_address, "/v2/models/runaway/generate", {"text_input": "a", "max_tokens": 10**8}
+        )
+    done = run_cli(
+        "replay", tmp_path / "r", "--triton", "2.51", "--stall-after", "500ms", "--timeout", "1m", "--json"
+    )
+    found = json.loads(done.stdout)
+    assert (done.returncode, found["differed"]) == (1, 0)
+    assert [each["model"] for each in found["findings"]] == ["runaway"]
+
+
+def test_a_terminal_gets_progress_and_ctrl_c_ends_a_loop_with_its_result(recording, server):
+    leader, follower = pty.openpty()
+    arguments = ["replay", recording, "--upstream", server.grpc_address, "--type", "unary", "--loop"]
+    environment = os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(
+        [*COMMAND, *arguments], stdout=subprocess.PIPE, stderr=follower, env=environment
+    ) as process:
+        os.close(follower)
+        try:
+            shown = b""
+            while b"0 differed" not in shown:
+                shown += os.read(leader, 4096)
+            process.send_signal(signal.SIGINT)
+            with suppress(OSError):
+                while os.read(leader, 4096):
+                    pass
+            assert b" matched, 0 differed" in process.communicate(timeout=60)[0]
+            assert process.returncode == 0
+        finally:
+            process.kill()
+            os.close(leader)
+
+
+def test_an_upstream_that_is_never_reached_is_an_error_and_no_difference(recording, server):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        for kind in ("unary", "http"):
+            with pytest.raises(RunError, match="cannot reach the upstream"):
+                replay(recording, f"127.0.0.1:{closed.getsockname()[1]}", filter=Filter(types=kind))
+    with pytest.raises(RunError, match="--http-upstream"):
+        replay(recording, server.grpc_address)
+
+
+def test_it_reaches_an_upstream_over_tls(recording, recorded, tmp_path):
+    authority, pem, ca = trustme.CA(), tmp_path / "server.pem", tmp_path / "ca.pem"
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem)
+    authority.cert_pem.write_to_path(ca)
+    with recorded(tls=ListenerTls(pem)) as secure:
+        assert replay(recording, secure.grpc_address, upstream_tls=UpstreamTls(ca), watch=None).matched == 10
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"speed": 0}, "above 0 or max"),
+        ({"speed": "fast"}, "above 0 or max"),
+        ({"copies": 0}, "between 1 and"),
+        ({"loop": 0}, "at least 1 pass"),
+        ({"rtol": -1}, "not negative"),
+        ({"headers": {"a b": "c"}}, "not a header name"),
+        ({"headers": {"a": "b\r\nc: d"}}, "control characters"),
+        ({"headers": {"Content-Length": "1"}}, "cannot be replaced"),
+        ({"faults": ["cancle"]}, "Did you mean"),
+        ({"filter": Filter(types="PING")}, "selects frames"),
+        ({"filter": Filter(models="absent")}, "no traffic that the filter selects"),
+    ],
+)
+def test_a_bad_option_is_named(recording, server, options, message):
+    with pytest.raises(InputError, match=message):
+        replay(recording, server, **options)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([], "name a server"),
+        (["--upstream", ":1", "--triton", "2.51"], "not both"),
+        (["--upstream", ":1", "--speed", "quick"], "nor max"),
+        (["--upstream", ":1", "--header", "secret"], "NAME: VALUE"),
+        (["--upstream", ":1"], "is not a recording"),
+    ],
+)
+def test_bad_usage_exits_with_2(tmp_path, arguments, message):
+    done = run_cli("replay", tmp_path, *arguments)
+    assert (done.returncode, message in done.stderr) == (2, True)
+
+
+def test_as_load_it_carries_on_after_errors_and_winds_down_without_cancelling(recording, recorded):
+    with recorded(faults=["abort:every=3"]) as proxy:
+        address = proxy.grpc_address
+        load = ReplayRun(recording, grpc_address=address, http_address=address, duration=100, copies=2)
+        try:
+            load.start()
+            wait_until(lambda: load.counts[0].calls > 60)
+            load.wind_down()
+            wait_until(lambda: not load.running)
+        finally:
+            (counts,) = load.stop()
+    seen = Counter(each.status for each in proxy.recording.requests())
+    assert counts.ok == seen.pop("OK") + seen.pop("200")
+    assert counts.errors == seen
+    assert set(seen) == {"UNAVAILABLE", "503"}
