@@ -48,6 +48,8 @@ def command(recording: Path, output: Path, blank_tensors: bool, show_secrets: bo
 
     RECORDING is a recording's folder, or one segment file in it.
     """
+    from rich.console import Console
+
     from triton_chaos.export.capture import tshark_command, write_capture
     from triton_chaos.export.share import write_shareable
     from triton_chaos.record.scan import Scan
@@ -55,16 +57,15 @@ def command(recording: Path, output: Path, blank_tensors: bool, show_secrets: bo
     scan, suffix = Scan(recording), output.suffix.lower()
     if suffix in _MISTAKES:
         raise InputError(f"cannot export to {output}: {_MISTAKES[suffix]}")
-    if suffix == ".pcapng":
-        write_capture(scan, output, blank_tensors=blank_tensors, show_secrets=show_secrets)
-        hint = f"Read it with: {tshark_command(output, scan.header.meta)}"
-    elif show_secrets:
-        raise InputError(
-            "--show-secrets is for .pcapng only: a recording with its credentials is the original"
-        )
-    else:
-        dropped = ", ".join(write_shareable(scan, output, blank_tensors=blank_tensors)) or "none"
-        hint = f"Headers dropped: {dropped}. Tensor contents are {'blanked' if blank_tensors else 'kept'}."
+    if show_secrets and suffix != ".pcapng":
+        raise InputError("--show-secrets is for .pcapng only: a recording with credentials is the original")
+    with Console(stderr=True).status("Reading the recording"):
+        if suffix == ".pcapng":
+            write_capture(scan, output, blank_tensors=blank_tensors, show_secrets=show_secrets)
+            hint = f"Read it with: {tshark_command(output, scan.header.meta)}"
+        else:
+            dropped = ", ".join(write_shareable(scan, output, blank_tensors=blank_tensors)) or "none"
+            hint = f"Headers dropped: {dropped}. Tensor contents are {'blanked' if blank_tensors else 'kept'}."
     for line in (*(f"warning: {problem.message}" for problem in scan.problems.all()), hint):
         click.echo(printable(line), err=True)
     click.echo(printable(str(output)))

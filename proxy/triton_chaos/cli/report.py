@@ -24,8 +24,12 @@ def command(recording: Path, output: Path, show_secrets: bool) -> None:
 
     RECORDING is a recording's folder, or one segment file in it. The page holds no tensor contents.
     """
+    from rich.console import Console
+
     from triton_chaos.report import write_report
 
-    for problem in write_report(recording, output, show_secrets=show_secrets):
+    with Console(stderr=True).status("Reading the recording"):
+        problems = write_report(recording, output, show_secrets=show_secrets)
+    for problem in problems:
         click.echo(printable(f"warning: {problem.message}"), err=True)
     click.echo(printable(str(output)))

@@ -11,8 +11,6 @@ from triton_chaos.record.masking import MASK, is_secret, mask_data, mask_header,
 _REMEMBERED = 256
 _WORD = re.compile(r"[^\s;,=\"]{8,}")
 """Shorter values would be found in innocent text."""
-_SELECTOR = re.compile(r'(?<=header=)(")?([^:,"]+):(?(1)(?:""|[^"])*|[^,]*)')
-"""A fault's header selector, whose value may hold spaces, and commas if it is quoted."""
 _PROSE_HEADERS = ("grpc-message",)
 
 
@@ -46,10 +44,6 @@ class Redactor:
                 del self._values[next(iter(self._values))]
 
     def _without_known(self, text: str) -> str:
-        if "header=" in text:
-            text = _SELECTOR.sub(
-                lambda it: f"{it[1] or ''}{it[2]}:{MASK}" if is_secret(it[2]) else it[0], text
-            )
         found = [value for value in self._values if value in text]
         for value in sorted(found, key=len, reverse=True):
             text = text.replace(value, MASK)

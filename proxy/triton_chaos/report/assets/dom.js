@@ -30,6 +30,7 @@ function table(heading, rows) {
 const count = (number) => number.toLocaleString("en-US");
 const many = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
+const shortened = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
 const threeDigits = (value) => Number(value.toPrecision(3));
 
 function duration(seconds) {

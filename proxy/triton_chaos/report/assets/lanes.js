@@ -39,6 +39,7 @@ function stack(spans) {
   let [ended, levels] = [0, 0];
   for (const span of spans) {
     while (byEnd[ended].end < span.start) free.push(byEnd[ended++].level);
+    if (free.length < 16) free.sort((a, b) => b - a); // The topmost looks best, where that is cheap to find.
     span.level = free.pop() ?? levels++;
   }
   return spans;

@@ -122,7 +122,7 @@ function addFrameList(model, view) {
   };
   const list = new List(byId("frames"), columns, (row) => {
     const [t, type, fault] = [frames.t[row], frames.say("type", row), frames.say("fault", row)];
-    const text = model.frameDetails(row).filter(Boolean).join(", ").slice(0, 300);
+    const text = shortened(model.frameDetails(row).filter(Boolean).join(", "), 300);
     const kind = el(frameColor(type) === "bad" ? "span.bad" : "span", type);
     const details = el("span", fault && el("span.fault", `[${fault}] `), text);
     const { start, end } = span ?? { start: view.from, end: view.to };

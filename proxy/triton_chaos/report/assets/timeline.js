@@ -71,8 +71,7 @@ function drawLog(view, context, log) {
     const room = (runs[at + 1]?.x ?? GUTTER + view.width) - x - width - 12;
     if (room < 100) return;
     const line = inert(log.say("line", Math.min(lowerBound(log.t, view.timeAt(x)), log.count - 1)));
-    const fits = Math.floor(room / 7);
-    label(context, line.length > fits ? `${line.slice(0, fits)}…` : line, x + width + 6, 40, view.color("quiet"));
+    label(context, shortened(line, Math.floor(room / 7)), x + width + 6, 40, view.color("quiet"));
   });
 }
 
@@ -80,7 +79,7 @@ function drawLog(view, context, log) {
 function drawMarks(view, context, marks) {
   const taken = [];
   for (const { t, text, color } of marks.filter((mark) => mark.t >= view.from && mark.t <= view.to)) {
-    const [x, words] = [Math.floor(view.x(t)), inert(text.slice(0, 70))];
+    const [x, words] = [Math.floor(view.x(t)), inert(shortened(text, 80))];
     const width = context.measureText(words).width + 12;
     const left = x + width < GUTTER + view.width ? x : x - width;
     context.fillStyle = view.color(color);

@@ -12,7 +12,7 @@ function showVerdict() {
   const unfinished = report.problems.some(({ kind }) => kind === "unfinished");
   const calm = unfinished ? "No findings as far as the recording goes" : "No findings";
   const worst = findings.find(({ kind }) => kind === "crash") ?? findings[0];
-  const verdict = inert(worst ? worst.message.slice(0, 200) + more : calm);
+  const verdict = inert(worst ? shortened(worst.message, 200) + more : calm);
   byId("verdict").append(el(`span.${worst ? "bad" : unfinished ? "ended" : "ok"}`, verdict));
   document.title = `${verdict} · triton-chaos-proxy`;
   const facts = [
@@ -60,13 +60,12 @@ function showFaults() {
   const rows = report.faults.map(({ spec, matched, fired, unit, details, notes }) => {
     const remarks = [...Object.entries(details ?? {}).map((pair) => pair.join(" ")), ...[notes ?? []].flat()];
     return [
-      el("code.fault", spec),
-      matched === undefined ? "unknown" : many(matched, unit ?? "unit"),
+      el("div", el("code.fault", spec), el("div.quiet", remarks.join("; "))),
+      matched === undefined ? "unknown" : el("span.whole", many(matched, unit ?? "unit")),
       fired ? count(fired) : el("span.ended", "never"),
-      remarks.join("; "),
     ];
   });
-  byId("faults").append(rows.length ? table(["spec", "matched", "fired", ""], rows) : el("p.quiet", "None was armed."));
+  byId("faults").append(rows.length ? table(["spec", "matched", "fired"], rows) : el("p.quiet", "None was armed."));
 }
 
 function showProblems() {
