@@ -11,6 +11,8 @@ workloads:
     inputs: [{name: INPUT, datatype: UINT8, shape: [16]}]
     parameters: {count: 0}
 limit: 30s
+# These streams are silent until they end, which takes seconds on a busy machine.
+stall_after: 15s
 expect:
   - kind: crash
     signature: ["SIGSEGV: Attempting to access current response when it is not ready"]
