@@ -5,7 +5,8 @@ class Abort(Fault):
     """Fails a call with a status of your choice, before the server sees it or after some responses.
 
     A gRPC status is mapped to the nearest HTTP status, and the other way round. An event stream that has begun
-    ends with an `error` event, as Triton's do.
+    ends with an `error` event, as Triton's do. If an `in_stream` error is a stream's first response, the
+    client gets the proxy's response headers instead of the server's, and so no `grpc-encoding`.
     """
 
     name = "abort"
@@ -21,7 +22,8 @@ class Abort(Fault):
         FLAG, "false", "Select requests, and fail them by `error_message` in the open stream."
     )
 
-    responses = 0
+    arrived = 0
+    delivered = 0
 
     def check(self) -> None:
         self.unit = "request" if self.in_stream else "call"
@@ -39,11 +41,14 @@ class Abort(Fault):
             message.drop()
 
     def on_response(self, message: MessageControl) -> None:
-        if message.closing:
-            return
-        self.responses += 1
         whole_answer = message.final and (self.in_stream or not self.call.streaming)
-        if self.responses == self.after and not whole_answer:
-            message.when("end", self.fail)
-        elif self.responses > self.after and self.in_stream:
+        self.arrived += not message.closing
+        if self.in_stream and self.arrived > self.after:
             message.drop()
+        elif not whole_answer:
+            message.when("end", self.count_down)
+
+    def count_down(self) -> None:
+        self.delivered += 1
+        if self.delivered == self.after:
+            self.fail()

@@ -34,6 +34,8 @@ class Burst(Fault):
         batch, hold = self.shared(Batch), message.hold()
         batch.append(hold)
         if len(batch) >= self.count:
+            batch[:] = [each for each in batch if each.active]
+        if len(batch) >= self.count:
             batch.release()
         else:
             self.later(self.wait, lambda: batch.release() if hold.active else None)

@@ -14,11 +14,17 @@ class HalfClose(Fault):
     after: int = param(COUNT, "1", "The server gets this many requests first.")
     middle: bool = param(FLAG, "false", "And half of the next one.")
 
-    requests = 0
+    delivered = 0
 
     def on_request(self, message: MessageControl) -> None:
-        self.requests += 1
-        if self.requests > self.after:
-            message.when("middle" if self.middle else "start", self.call.half_close)
-        elif self.requests == self.after and not self.middle:
-            message.when("end", self.call.half_close)
+        message.when("middle" if self.middle else "start", self.close_if_due)
+        message.when("end", self.count_up)
+
+    def count_up(self) -> None:
+        self.delivered += 1
+        if not self.middle:
+            self.close_if_due()
+
+    def close_if_due(self) -> None:
+        if self.delivered >= self.after:
+            self.call.half_close()

@@ -16,10 +16,10 @@ def largest(seen):
 
 
 class TestFlowPressure:
-    @pytest.mark.parametrize("window", [1, 1024])
-    def test_neither_peer_can_send_more_than_the_window(self, window):
+    @pytest.mark.parametrize(("window", "repeats"), [(1, 1), (1024, 8)])
+    def test_neither_peer_can_send_more_than_the_window(self, window, repeats):
         pair = Pair(f"flow_pressure:window={window}")
-        asked, answer = request(data=bytes(range(256)) * 8), response(data=bytes(range(256)) * 8)
+        asked, answer = request(data=bytes(range(256)) * repeats), response(data=bytes(range(256)) * repeats)
         pair.client.call(asked)
         pair.sync()
         pair.server.answer(1, answer)

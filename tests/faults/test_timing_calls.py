@@ -134,5 +134,5 @@ class TestSlowWriter:
         link = bench.link()
         link.from_client(post(body=bytes(5000))[:-1000])
         bench.wait(1)
-        assert 900 < len(link.server.total) < 1100
+        assert 950 <= link.server.total.count(0) <= 1050
         assert not link.client.reading

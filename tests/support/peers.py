@@ -195,3 +195,17 @@ class Pair:
         self.sync()
         while self.bench.step(until):
             self.sync()
+
+
+WIDE = {
+    h2.settings.SettingCodes.INITIAL_WINDOW_SIZE: 2**30,
+    h2.settings.SettingCodes.MAX_FRAME_SIZE: 2**24 - 1,
+}
+
+
+def wide_pair(*specs, **options):
+    pair = Pair(*specs, client_settings=WIDE, server_settings=WIDE, **options)
+    for peer in pair.peers:
+        peer.h2.increment_flow_control_window(2**30)
+    pair.sync()
+    return pair

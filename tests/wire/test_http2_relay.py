@@ -6,27 +6,16 @@ import zlib
 import h2.events
 import hpack
 import pytest
-from h2.settings import SettingCodes
 from tritonclient.grpc import service_pb2
 
 from tests.support import messages
 from tests.support.bench import Bench
 from tests.support.messages import STREAM, request, response, stream_response
-from tests.support.peers import Pair
+from tests.support.peers import Pair, wide_pair
 from tests.support.taps import StreamTap
 from triton_chaos.wire import limits
 from triton_chaos.wire.http2 import frames
 from triton_chaos.wire.peers import CLIENT, SERVER
-
-WIDE = {SettingCodes.INITIAL_WINDOW_SIZE: 2**30, SettingCodes.MAX_FRAME_SIZE: 2**24 - 1}
-
-
-def wide_pair(*specs, **options):
-    pair = Pair(*specs, client_settings=WIDE, server_settings=WIDE, **options)
-    for peer in pair.peers:
-        peer.h2.increment_flow_control_window(2**30)
-    pair.sync()
-    return pair
 
 
 def open_requests(pair):

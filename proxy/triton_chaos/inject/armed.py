@@ -41,9 +41,9 @@ class FaultStatus:
 
 class ArmedFault:
     def __init__(
-        self, fault_id: int, spec: FaultSpec, key: str, on_failure: Callable[[ArmedFault], None]
+        self, fault_id: int, spec: FaultSpec, key: str, on_spent: Callable[[ArmedFault], None]
     ) -> None:
-        """`key` makes its draws its own."""
+        """`key` makes its draws its own. `on_spent` is told when it has failed or will select no more."""
         self.id = fault_id
         self.spec = spec
         self.name = spec.name
@@ -59,7 +59,7 @@ class ArmedFault:
         self.passed_over: dict[str, int] = {}
         """Connections of a protocol in which it has no meaning."""
         self._error: str | None = None
-        self._on_failure = on_failure
+        self._on_spent = on_spent
 
     @property
     def needles(self) -> list[bytes]:
@@ -76,6 +76,8 @@ class ArmedFault:
         if self.state == "active" and (ordinal := self.selector.take(self.dice)) is not None:
             self.matched += 1
             self.hit(connection, call, request, ordinal, late=late)
+            if self.selector.exhausted:
+                self._on_spent(self)
 
     def hit(
         self,
@@ -96,7 +98,9 @@ class ArmedFault:
             place = traceback.extract_tb(error.__traceback__)[-1]
             self._error = f"switched off by {error!r} at {Path(place.filename).name}:{place.lineno}"
             log.error("the fault %s was %s", self.name, printable(self._error))
-            self._on_failure(self)
+            if self.state == "active":
+                self.state = "failed"
+                self._on_spent(self)
 
     def status(self) -> FaultStatus:
         notes = [self._error] if self._error else []

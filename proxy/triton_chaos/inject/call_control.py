@@ -81,8 +81,9 @@ class CallControl:
 
     def fail_request(self, status: str, message: str) -> None:
         """Answers a request fault's request with Triton's `error_message`. Outside a stream, aborts."""
-        if self._hit.request is not None and not self._call.done:
-            self._call.fail_request(self._hit.request, status, message, self._hit.acted("fail_request"))
+        if (request := self._hit.request) is not None and not self._call.done:
+            unseen = not self._hit.late and not request.responses
+            self._call.fail_request(request, status, message, self._hit.acted("fail_request"), unseen=unseen)
 
     def half_close(self) -> None:
         """Tells the server that the client has no more to send, and drops what it still sends."""

@@ -85,12 +85,12 @@ class ConnectionControl:
     def close(self, *, reset: bool = False) -> None:
         """Closes both legs with FIN or RST, dropping what the proxy still holds."""
         connection = self._connection
-        if connection.reason is not None:
-            return
-        cause = self._hit.acted("reset" if reset else "close")
         for outlet in connection.outlets:
             if outlet.shaper is not None:
                 outlet.shaper.clear()
+        if connection.reason is not None:
+            return
+        cause = self._hit.acted("reset" if reset else "close")
         connection.close(f"{cause} closed it", reset=reset, cause=cause)
 
     def delay_bytes(self, to: Peer, seconds: Callable[[], float]) -> Effect:

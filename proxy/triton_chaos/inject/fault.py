@@ -51,7 +51,7 @@ class Fault:
         """Runs once, when the spec is read. May raise ValueError, or set the attributes above by its parameters."""
 
     def prepare(self) -> None:
-        """Runs on each HTTP/2 connection before any call is selected on it. Only `self.connection` is there."""
+        """Runs on each HTTP/2 connection before any call is selected on it. For `self.connection.limit_setting`."""
 
     def start(self) -> None:
         """Its unit has been selected."""

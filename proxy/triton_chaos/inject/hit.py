@@ -70,6 +70,7 @@ class Hit:
         """A hit that selects nothing, and so does not count."""
         self.fired = True
         self.run(self.fault.prepare)
+        self._undo_all()
 
     def end(self) -> None:
         if self.ended:
@@ -82,15 +83,23 @@ class Hit:
             unit = self.call or self.connection
             unit.hooks = tuple(hook for hook in unit.hooks if hook is not self)
         self._watch(-1)
-        for effect in list(self.effects):
-            effect.undo()
+        self._undo_all()
         try:
             self.fault.stop()
         except Exception as error:
             self.armed.fail(error)
 
+    def _undo_all(self) -> None:
+        for effect in list(self.effects):
+            effect.undo()
+
     def _watch(self, change: int) -> None:
-        for flow, watched in zip(self.call.flows, self.armed.spec.watches, strict=True) if self.call else ():
+        if self.call is None:
+            return
+        requests, responses = self.armed.spec.watches
+        # Only its final response tells that a request in a shared stream is over.
+        responses = responses or (self.request is not None and self.call.endpoint == "stream")
+        for flow, watched in zip(self.call.flows, (requests, responses), strict=True):
             if watched:
                 flow.watchers += change
                 if flow.lane is not None:

@@ -80,7 +80,7 @@ class Injector:
         taken = {fault.key for fault in self.armed.values()}
         stem = f"{self.seed}/{spec}"
         keys = (f"{stem}/{twin}" for twin in itertools.count())
-        fault = ArmedFault(next(self._ids), spec, next(key for key in keys if key not in taken), self._failed)
+        fault = ArmedFault(next(self._ids), spec, next(key for key in keys if key not in taken), self._spent)
         self.armed[fault.id] = fault
         self._on_change("fault_added", fault)
         if spec.values["start"]:
@@ -89,10 +89,18 @@ class Injector:
             self._activate(fault)
         return fault
 
-    def _failed(self, fault: ArmedFault) -> None:
-        if fault.state == "active":
-            fault.state = "failed"
+    def _spent(self, fault: ArmedFault) -> None:
+        self._withdraw(fault)
+        if fault.state == "failed":
             self.runtime.later(0, lambda: self._deactivate(fault, "failed"))
+
+    def _withdraw(self, fault: ArmedFault) -> None:
+        """It is offered nothing more, and no call waits for it."""
+        self._index()
+        for connection in self.runtime.connections.values():
+            for call in connection.calls.values():
+                if fault in call.undecided:
+                    self._leave_undecided(call, [other for other in call.undecided if other is not fault])
 
     def _activate(self, fault: ArmedFault) -> None:
         fault.state = "active"
@@ -111,15 +119,12 @@ class Injector:
         fault.state = state
         if fault.timer is not None:
             fault.timer.cancel()
-        self._index()
+        self._withdraw(fault)
         for hit in list(fault.hits):
             hit.end()
         fault.shared.clear()
         for connection in self.runtime.connections.values():
             connection.considered.discard(fault)
-            for call in connection.calls.values():
-                if fault in call.undecided:
-                    self._leave_undecided(call, [other for other in call.undecided if other is not fault])
             for ledger in connection.relay.ledgers if isinstance(connection.relay, Http2Relay) else ():
                 for setting in [setting for setting, owner in ledger.limits if owner is fault]:
                     ledger.limit(setting, fault, None, fault.name)
@@ -203,7 +208,7 @@ class Injector:
             return
         if protocol == "grpc" and spec.prepares and not fault.selector.exhausted:
             Hit(fault, connection, None, None, 0).prepare()
-        known_to_suit = protocol is not None or len(spec.protocols) == 2
+        known_to_suit = protocol is not None or {"grpc", "http"} <= set(spec.protocols)
         whole = spec.unit == "connection" and not fault.selector.looks_at_calls
         if whole and known_to_suit and fault not in connection.considered:
             connection.considered.add(fault)
@@ -223,5 +228,5 @@ class Injector:
         elif fault in self._by_call:
             if any(map(fault.selector.admits_model, [call.model, *(each.model for each in call.requests)])):
                 self._offer_call(fault, call, late=True)
-            elif call.request is None:
+            elif call.request is None and not fault.selector.exhausted:
                 call.undecided = (*call.undecided, fault)

@@ -192,8 +192,11 @@ class Call(ABC):
         """Gives the client this error, and cancels it on the server if that has seen it."""
 
     @abstractmethod
-    def fail_request(self, request: Request, status: str, message: str, cause: str) -> None:
-        """Answers one request with an error, leaving the call open if it can carry others."""
+    def fail_request(self, request: Request, status: str, message: str, cause: str, *, unseen: bool) -> None:
+        """Answers one request with an error, leaving the call open if it can carry others.
+
+        `unseen` says that the server will never have it, so that this is its last response.
+        """
 
     @abstractmethod
     def half_close(self, cause: str) -> bool:
@@ -232,7 +235,7 @@ class _SharedRequests:
         if namesakes := self._by_name.get((response.model, response.id)) or self._by_name.get(
             (None, response.id)
         ):
-            return namesakes[0]
+            return next((each for each in namesakes if not each.withheld), namesakes[0])
         if response.model:
             return None
         # Triton's errors name no model.

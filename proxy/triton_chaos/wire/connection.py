@@ -207,6 +207,8 @@ class Connection:
         if self.runtime.connections.pop(self.id, None) is None:
             return
         self._deadline.cancel()
+        if self.relay:
+            self.relay.stop()
         end_hooks(self)
         for outlet in self.outlets:
             outlet.flush()

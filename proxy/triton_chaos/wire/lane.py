@@ -25,6 +25,10 @@ from triton_chaos.wire.peers import CLIENT
 from triton_chaos.wire.tap import Bytes
 from triton_chaos.wire.timers import Timer
 
+_MESSAGE_COST = 1024
+_PIECE_COST = 128
+"""What the objects themselves take, which for tokens is far more than their bytes."""
+
 Stage = Literal["start", "middle", "end"]
 
 
@@ -161,6 +165,7 @@ class Lane:
         self.parked_bytes = 0
         self._ready: deque[Message] = deque()
         self._parked: dict[Hashable, deque[Message]] = {}
+        self._charged = 0
         self._runtime = flow.call.connection.runtime
 
     @property
@@ -204,6 +209,7 @@ class Lane:
         self.arriving.dropped = self.discarding is not None
         if not self.arriving.dropped:
             self._ready.appendleft(self.arriving)
+            self._charge(_MESSAGE_COST)
 
     def add(self, piece: Piece) -> None:
         if self.arriving is not None and not self.arriving.dropped and piece.data:
@@ -240,7 +246,7 @@ class Lane:
         self.gated = self.ends_bare = False
         if self.arriving:
             self.arriving.dropped = True
-        self._runtime.budget.used -= self.queued
+        self._charge(-self._charged)
         self.queued = self.parked_bytes = 0
         for queue in (self._ready, self._parked, self.openings, self.endings):
             queue.clear()
@@ -274,6 +280,7 @@ class Lane:
             stop = min(stop, offset - message.sent)
         if over:
             self._ready.popleft()
+            self._charge(-_MESSAGE_COST)
             self._finished(message)
             return True
         return bool(message.pieces) and self._send(message, stop)
@@ -290,13 +297,15 @@ class Lane:
         size = int(min(len(piece.data), most, flow.room()))
         if size <= 0:
             return False
-        pacers = flow.outgoing_pacers()
+        request_head = piece.framing and not message.begun and flow.sender == CLIENT
+        pacers = () if request_head else flow.outgoing_pacers()
         size, retry_at = allowance(pacers, size, now)
         if not size:
             flow.stir_at(retry_at)
             return False
         if piece.framing or size == len(piece.data):
             message.pieces.popleft()
+            self._charge(-_PIECE_COST)
         else:
             view = memoryview(piece.data)
             message.pieces[0] = Piece(view[size:], max(0, piece.keep - size))
@@ -314,6 +323,7 @@ class Lane:
         return True
 
     def _place(self, message: Message) -> None:
+        self._charge(_MESSAGE_COST)
         if message.holds or message.order in self._parked:
             message.parked = True
             self._parked.setdefault(message.order, deque()).append(message)
@@ -322,12 +332,17 @@ class Lane:
 
     def _buffer(self, message: Message, piece: Piece) -> None:
         message.pieces.append(piece)
+        self._charge(_PIECE_COST)
         self._count(message, len(piece.data))
 
     def _count(self, message: Message, size: int) -> None:
         message.buffered += size
         self.queued += size
         self.parked_bytes += size if message.parked else 0
+        self._charge(size)
+
+    def _charge(self, size: int) -> None:
+        self._charged += size
         self._runtime.budget.used += size
 
     def _finished(self, message: Message) -> None:

@@ -63,6 +63,10 @@ class Outlet:
     def congested(self) -> bool:
         return self.unsent > 0 or (self.shaper is not None and self.shaper.full)
 
+    @property
+    def defers(self) -> bool:
+        return bool(self._deferred)
+
     def attach(self, port: Port) -> None:
         self.port = port
         self.flush()
@@ -112,6 +116,7 @@ class Outlet:
             self._unread_controls = 0
         deferred, self._deferred = self._deferred, []
         for frames, cause in deferred:
+            self.connection.stir()
             self.send(frames, cause)
 
     def _send(self, data: Bytes, keep: int, cause: str | None) -> None:
@@ -163,6 +168,8 @@ class Outlet:
             if self.shaper.idle:
                 self.shaper = None
         self.flush()
+        if not self.blocked and not self.congested:
+            self._unread_controls = 0
 
     def shut(self, *, reset: bool, cause: str | None = None) -> None:
         """Sends FIN or RST after all that waits."""

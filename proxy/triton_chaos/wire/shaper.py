@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -65,7 +66,8 @@ class Shaper:
     def full(self) -> bool:
         if self._runtime.budget.spent:
             return self._queued > 0
-        return self._queued > (_PACED_BYTES if any(each.pacer for each in self.shapings) else _DELAYED_BYTES)
+        delays = any(each.delay for each in self.shapings)
+        return self._queued > (_DELAYED_BYTES if delays else _PACED_BYTES)
 
     def add(self, data: bytes, keep: int, cause: str | None) -> None:
         waits = {each: each.delay() for each in self.shapings if each.delay}
@@ -82,7 +84,8 @@ class Shaper:
         waits = {}
         for shaping in self.shapings if closes else ():
             stalled = shaping.pacer is not None and not shaping.pacer.piece
-            waits[shaping] = float("inf") if stalled else shaping.close_delay + (shaping.delay or float)()
+            latency = shaping.delay() if shaping.delay else 0.0
+            waits[shaping] = math.inf if stalled else shaping.close_delay + latency
             if waits[shaping]:
                 shaping.acted()
         self._queue.append(_Entry(self._runtime.now, waits, action=action))
@@ -145,5 +148,5 @@ class Shaper:
     def _wake(self, when: float | None) -> None:
         if self._timer is not None:
             self._timer.cancel()
-        if when is not None and when < float("inf"):
+        if when is not None and when < math.inf:
             self._timer = self._runtime.at(when, self._outlet.connection.stir)

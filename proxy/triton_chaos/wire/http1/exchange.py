@@ -37,6 +37,10 @@ class HttpFlow(Flow):
     def impeded(self) -> bool:
         return super().impeded or (self.sender == CLIENT and not self.ended_in)
 
+    @property
+    def needs_lane(self) -> bool:
+        return bool(self.lane or self.watchers or self.pacers or self.throttles)
+
     def outgoing_pacers(self) -> tuple[Pacer, ...]:
         """HTTP/1.1 has no windows. A sender is slowed by leaving its socket unread while its bytes wait."""
         return self.pacers + self.throttles
@@ -96,24 +100,27 @@ class Exchange(Call):
         if not requests.head_out:
             self._answer_unseen(http_status, error, cause)
             return
-        between_events = responses.rechunked and responses.lane is not None and responses.lane.leaving is None
         reply = b""
         if not responses.head_out and self.relay.is_first(self):
             reply = syntax.json_reply(http_status, error, close=True)
-        elif between_events and responses.body_out is not None and responses.body_out.phase != syntax.DONE:
+        elif self._between_events():
             reply = syntax.chunk(b"data: %b\n\n" % error) + syntax.LAST_CHUNK
         self._stop(cause)
         if reply:
             self.connection.soon(lambda: self.connection.outlets[CLIENT].send(reply, cause))
         self._close_soon(cause)
 
+    def _between_events(self) -> bool:
+        responses = self.flows[SERVER]
+        if responses.head is None or not responses.head.is_event_stream or responses.passed:
+            return False
+        body = responses.body_out or self.relay.readers[SERVER].body
+        return body.phase == syntax.CHUNK_SIZE and not (responses.lane and responses.lane.leaving)
+
     def _answer_unseen(self, status: int, error: bytes, cause: str) -> None:
         """The server knows nothing of it, so the connection lives on; unless the client waits to send a body."""
         requests, responses = self.flows
-        close = (
-            "continue" in self.headers.get("expect").lower()
-            or "close" in self.headers.get("connection").lower()
-        )
+        close = "continue" in self.headers.get("expect").lower() or not self.headers.keeps_alive
         self.answered_locally = responses.ended_in = requests.ended_out = True
         requests.manage().discard(cause)
         reply = syntax.json_reply(status, error, close=close)
@@ -125,7 +132,7 @@ class Exchange(Call):
         lane.insert(answer, [Piece(reply, len(reply), framing=True)])
         lane.endings.append((lambda: self._close_soon(cause)) if close else responses.end_out)
 
-    def fail_request(self, request: Request, status: str, message: str, cause: str) -> None:
+    def fail_request(self, request: Request, status: str, message: str, cause: str, *, unseen: bool) -> None:
         self.abort(status, message, cause)
 
     def half_close(self, cause: str) -> bool:

@@ -119,7 +119,8 @@ class MessageReader(Reader):
             call.response_headers = head
             if call.request is not None and not self._events:
                 call.request.answer(self.runtime.now)
-        if flow.lane is None and not (flow.watchers or flow.pacers or flow.throttles):
+        in_turn = self.sender == CLIENT or self.relay.is_first(call)
+        if in_turn and not flow.needs_lane:
             flow.head_out, flow.passed = head.raw, not self._events
             return
         lane = flow.manage()
@@ -155,7 +156,7 @@ class MessageReader(Reader):
 
     def _lane(self, flow: HttpFlow) -> Lane | None:
         """The lane that takes the next piece. A fault that came after the head has it start one here."""
-        if flow.lane is None and not (flow.watchers or flow.pacers or flow.throttles):
+        if not flow.needs_lane:
             return None
         lane = flow.manage()
         if flow.head_out and flow.body_out is None:

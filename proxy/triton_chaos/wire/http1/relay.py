@@ -30,6 +30,8 @@ class Http1Relay(Relay):
         self._unanswered: deque[Exchange] = deque()
         """Those whose response has not reached the client in whole."""
         self._count = 0
+        self._muted = False
+        """A response was dropped, so the client would take any later one for it."""
 
     def start(self) -> None:
         """HTTP/1.1 has no greeting."""
@@ -65,11 +67,12 @@ class Http1Relay(Relay):
         self.readers[CLIENT].body = Body(syntax.UNTIL_CLOSE)
 
     def is_first(self, exchange: Exchange) -> bool:
-        return bool(self._unanswered) and self._unanswered[0] is exchange
+        return not self._muted and bool(self._unanswered) and self._unanswered[0] is exchange
 
     def check_over(self, exchange: Exchange) -> None:
         if exchange.flows[SERVER].ended_out and exchange in self._unanswered:
             self._unanswered.remove(exchange)
+            self._muted = not (exchange.flows[SERVER].head_out or exchange.answered_locally)
             exchange.finish()
             if self._unanswered and self._unanswered[0].flows[SERVER].lane is not None:
                 self._unanswered[0].flows[SERVER].stir()
@@ -92,6 +95,8 @@ class Http1Relay(Relay):
                 self.connection.stir()
 
     def holds(self, sender: int) -> bool:
+        if sender == SERVER and self._muted:
+            return False
         reader = self.readers[sender]
         unread = bool(reader.pending) and not reader.need
         return unread or any(flow.lane and not flow.lane.empty for flow in self._flows(sender))

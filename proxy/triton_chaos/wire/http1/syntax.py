@@ -42,6 +42,11 @@ class Head(Headers):
         self.whole_size = len(raw) + size if ordinary else None
         """With its body, if the head alone tells."""
 
+    @property
+    def keeps_alive(self) -> bool:
+        wish, old = self.get("connection").lower(), self.raw.lstrip().split(b"\r\n")[0].endswith(b"HTTP/1.0")
+        return "keep-alive" in wish if old else "close" not in wish
+
     def body(self, request_verb: str = "") -> tuple[int, int]:
         """The phase in which its body starts, and the length. A response's depends on the request too."""
         if self.status == 101:

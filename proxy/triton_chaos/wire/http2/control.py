@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 _LENGTHS = {frames.PRIORITY: 5, frames.RST_STREAM: 4, PING: 8, frames.WINDOW_UPDATE: 4}
 _ON_CONNECTION = (frames.SETTINGS, PING, frames.GOAWAY)
 _UNANSWERED_OWN_PINGS = 1024
+_FRAME_END_SECONDS = 1.0
+"""How long an abrupt GOAWAY waits for the end of the frame that the peer is inside."""
 
 
 class PingAck:
@@ -55,8 +57,9 @@ class Control:
         self.last_for_client = MAX_31
         """The lowest last stream id that the client has been told."""
         self.draining: str | None = None
-        """The fault that sent the client away. The connection closes with its last stream."""
-        self._pings: tuple[dict[bytes, Callable[[], object] | None], ...] = ({}, {})
+        """The fault that sent a peer away. The connection closes with its last stream, or at once."""
+        self._abrupt = False
+        self._pings: tuple[dict[bytes, tuple[str, Callable[[], object] | None]], ...] = ({}, {})
         self._ping_numbers = itertools.count(1)
 
     def receive(
@@ -86,8 +89,10 @@ class Control:
         if flags & ACK:
             if payload:
                 raise ProtocolError("a SETTINGS ACK with a payload", frames.FRAME_SIZE_ERROR)
-            if not reader.ledger.receive_ack():
-                reader.take(stop, self.relay.cause)
+            # A block that waits may have been encoded for a table size that no longer holds.
+            reader.reencoding = reader.reencoding or reader.blocks_in != reader.blocks_out
+            if (cause := reader.ledger.receive_ack()) is not None:
+                reader.take(stop, cause or None)
             return
         values = frames.parse_settings(payload)
         ledger = self.relay.ledgers[1 - reader.sender]
@@ -105,36 +110,40 @@ class Control:
         # the client busy or the server quiet.
         if reader.sender == CLIENT and self.relay.repaces:
             reader.take(stop, self.relay.cause)
-            self.outlets[CLIENT].control(frames.frame(PING, ACK, 0, payload), self.relay.cause)
+            if self._show_ack(SERVER, payload) is None:
+                self.outlets[CLIENT].control(frames.frame(PING, ACK, 0, payload), self.relay.cause)
             return
         reader.at = stop
         for hook in self.connection.hooks:
             hook.ping(reader.sender)
 
     def _ping_ack(self, reader: FrameReader, payload: bytes, stop: int) -> None:
-        if payload in self._pings[reader.sender]:
-            reader.take(stop, self.relay.cause)
-            if then := self._pings[reader.sender].pop(payload):
+        if own := self._pings[reader.sender].pop(payload, None):
+            cause, then = own
+            reader.take(stop, cause)
+            if then:
                 then()
-        elif self.connection.hooks:
-            ack = PingAck(self, 1 - reader.sender, payload)
-            for hook in self.connection.hooks:
-                if not ack.dropped:
-                    hook.ping_ack(reader.sender, ack)
-            if ack.holds or ack.dropped:
-                ack.taken = True
-                self.held_acks += not ack.dropped
-                reader.take(stop, ack.cause)
-            if self.held_acks > limits.QUEUED_CONTROL_FRAMES:
-                raise ProtocolError(f"{self.held_acks} PING ACKs that wait", frames.ENHANCE_YOUR_CALM)
+        elif self.connection.hooks and (ack := self._show_ack(reader.sender, payload)):
+            reader.take(stop, ack.cause)
+
+    def _show_ack(self, sender: int, payload: bytes) -> PingAck | None:
+        """Returns it if a hook has held or dropped it."""
+        ack = PingAck(self, 1 - sender, payload)
+        for hook in self.connection.hooks:
+            if not ack.dropped:
+                hook.ping_ack(sender, ack)
+        ack.taken = bool(ack.holds or ack.dropped)
+        self.held_acks += ack.taken and not ack.dropped
+        if self.held_acks > limits.QUEUED_CONTROL_FRAMES:
+            raise ProtocolError(f"{self.held_acks} PING ACKs that wait", frames.ENHANCE_YOUR_CALM)
+        return ack if ack.taken else None
 
     def ping(self, peer: int, cause: str, then: Callable[[], object] | None = None) -> bool:
         """Sends a PING whose ACK goes no further. False if the peer is too far behind to get one."""
         if self.outlets[peer].congested or len(self._pings[peer]) >= _UNANSWERED_OWN_PINGS:
             return False
         payload = b"tcp" + (next(self._ping_numbers) % 2**40).to_bytes(5, "big")
-        self._pings[peer][payload] = then
-        self.relay.cause = cause
+        self._pings[peer][payload] = (cause, then)
         self.outlets[peer].control(frames.frame(PING, 0, 0, payload), cause)
         return True
 
@@ -183,4 +192,15 @@ class Control:
         else:
             name_last_stream()
         if not graceful:
-            self.connection.soon(lambda: self.connection.close(f"{cause} sent GOAWAY", cause=cause))
+            self._abrupt = True
+            self.draining = cause
+            self.connection.runtime.later(_FRAME_END_SECONDS, lambda: self._close(cause))
+
+    def settle(self) -> None:
+        if (cause := self.draining) is None or any(outlet.defers for outlet in self.outlets):
+            return
+        if self._abrupt or not self.relay.readers[CLIENT].streams:
+            self.connection.soon(lambda: self._close(cause))
+
+    def _close(self, cause: str) -> None:
+        self.connection.close(f"{cause} sent GOAWAY", cause=cause)

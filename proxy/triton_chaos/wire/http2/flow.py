@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from triton_chaos.wire import limits
 from triton_chaos.wire.headers import Headers
 from triton_chaos.wire.http2 import frames
 from triton_chaos.wire.http2.ledger import Ledger
@@ -87,6 +88,13 @@ class StreamFlow(Scanner):
             ):
                 self.lane = None
                 self.ledger.managed.pop(self, None)
+        if self.call.answers_locally:
+            # A dropped request costs the client no credit, so it is the unread errors that must slow it.
+            errors = self.call.flows[SERVER].lane
+            if self.sender == SERVER:
+                self.call.flows[CLIENT].stir()
+            elif errors is not None and errors.backlog > limits.LOOKAHEAD:
+                return
         if self.id_in and not self.ended_in and not self.call.forgotten:
             self.ledger.grant_stream(self, self.id_in)
 

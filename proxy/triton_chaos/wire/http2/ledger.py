@@ -24,7 +24,7 @@ from triton_chaos.wire import limits
 from triton_chaos.wire.http2 import frames
 from triton_chaos.wire.http2.frames import INITIAL_WINDOW_SIZE, MAX_31
 from triton_chaos.wire.pacing import Valve, allowance
-from triton_chaos.wire.peers import ProtocolError
+from triton_chaos.wire.peers import SERVER, ProtocolError
 
 if TYPE_CHECKING:
     from triton_chaos.wire.http2.flow import StreamFlow
@@ -72,8 +72,8 @@ class Ledger:
         """Flows that wait for the outlet or for the connection's credit."""
         self.managed: dict[StreamFlow, None] = {}
         """Flows that have a lane."""
-        self._unacked: deque[int | None] = deque()
-        """Per SETTINGS sent to the sender: the initial window that its ACK brings into force; None if ours."""
+        self._unacked: deque[int | str] = deque()
+        """Per SETTINGS sent to the sender: the initial window that its ACK brings into force, or our fault."""
 
     @property
     def clamped(self) -> bool:
@@ -100,17 +100,17 @@ class Ledger:
         self.told.update(pair for pair in values if pair[0] in DEFAULTS)
         return values
 
-    def receive_ack(self) -> bool:
-        """Takes the sender's SETTINGS ACK, and says whether the receiver is to get it."""
+    def receive_ack(self) -> str | None:
+        """Takes the sender's SETTINGS ACK. Returns the fault that it answers, or None if it is the receiver's."""
         initial = self._unacked.popleft() if self._unacked else self.initial
         if self._unsynced:
             self.relay.connection.soon(lambda: self.sync(self.relay.cause))
-        if initial is None:
-            return False
+        if isinstance(initial, str):
+            return initial
         self.initial = initial
         for flow in self.managed:
             flow.stir()
-        return True
+        return None
 
     def limit(
         self, setting: int, owner: object, value: int | None, cause: str, *, repeat: bool = False
@@ -138,7 +138,7 @@ class Ledger:
         }
         if changes:
             self.told.update(changes)
-            self._unacked.append(None)
+            self._unacked.append(cause or "")
             self.back.control(frames.settings(changes.items()), cause)
         if INITIAL_WINDOW_SIZE in changes:
             self._stir_all()
@@ -166,6 +166,8 @@ class Ledger:
             for throttle in flow.throttles:
                 target, cause = min(target, throttle.piece), throttle.fault
         elif self.clamped:
+            if flow.undecided and self.sender == SERVER:
+                return
             ceiling = _UNDECIDED_WINDOW if flow.undecided else _TOP_UP
             if 2 * window > ceiling:
                 return

@@ -42,6 +42,7 @@ class Http2Relay(Relay):
         self.ledgers = (Ledger(self, CLIENT), Ledger(self, SERVER))
         self.control = Control(self)
         self.readers = (FrameReader(self, CLIENT), FrameReader(self, SERVER))
+        self._budget_spent = False
         self._without_slot: dict[Stream, None] = {}
 
     def start(self) -> None:
@@ -165,9 +166,11 @@ class Http2Relay(Relay):
         for ledger in self.ledgers:
             self.resume(ledger.sender)
             ledger.grant_connection()
-        if self.control.draining and not self.readers[CLIENT].streams:
-            cause = self.control.draining
-            self.connection.soon(lambda: self.connection.close(f"{cause} sent GOAWAY", cause=cause))
+        was_spent, self._budget_spent = self._budget_spent, self.connection.runtime.budget.spent
+        for ledger in self.ledgers if was_spent and not self._budget_spent else ():
+            for flow in ledger.managed:
+                flow.stir()
+        self.control.settle()
 
     def holds(self, sender: int) -> bool:
         # What a client that has left still had to say matters to nobody.
@@ -177,7 +180,7 @@ class Http2Relay(Relay):
 
     def is_full(self, sender: int) -> bool:
         managed = self.ledgers[sender].managed
-        if not managed or not self.connection.runtime.budget.spent:
+        if not managed or not self.connection.runtime.budget.spent or self.readers[sender].outlet.blocked:
             return False
         return any(flow.lane and flow.lane.held_by_fault for flow in managed)
 

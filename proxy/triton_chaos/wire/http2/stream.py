@@ -26,6 +26,7 @@ class Stream(Call):
     """The request headers, while they wait."""
     edited_by: str | None = None
     reset_by_server = False
+    answers_locally = False
     forgotten = False
     """Whether it is closed on both legs, so that late frames for it belong to no stream."""
     when_over: Callable[[], object] | None = None
@@ -73,11 +74,11 @@ class Stream(Call):
             responses.flush_head()
             self.flows[CLIENT].manage().discard("")
             responses.manage().endings.append(lambda: self._pass_reset(SERVER, code))
-        elif self.id == self.server_id and not (sender == CLIENT and self.reset_by_server):
+        elif not self.relay.diverged or (self.id == self.server_id and self._is_open_for(1 - sender)):
             self.forget()
             return True
         else:
-            self.connection.soon(lambda: self._pass_reset(sender, code))
+            self._pass_reset(sender, code)
             self._stop("")
         return False
 
@@ -105,7 +106,8 @@ class Stream(Call):
         if self.done:
             return
         responses = self.flows[SERVER]
-        torn = responses.inside_message or not self.relay.is_between_frames(responses)
+        frame = self.relay.readers[SERVER].frame
+        torn = responses.inside_message or (frame is not None and frame.flow is responses and frame.passes)
         trailers = None if torn else grpc.trailers(grpc.status_pair(status)[0], message)
         self.tear_down(cause, frames.CANCEL, trailers)
 
@@ -128,7 +130,7 @@ class Stream(Call):
         self.connection.soon(tell_peers)
         self._stop(cause)
 
-    def fail_request(self, request: Request, status: str, message: str, cause: str) -> None:
+    def fail_request(self, request: Request, status: str, message: str, cause: str, *, unseen: bool) -> None:
         if self.endpoint != "stream":
             self.abort(status, message, cause)
             return
@@ -138,7 +140,8 @@ class Stream(Call):
         data = grpc.framed(kserve.stream_error(message, request.model, request.id))
         error = Message(responses, request, len(data))
         error.cause = cause
-        if request.responses == 0:
+        self.answers_locally = True
+        if unseen:
             error.final = True
             self.close_request(request)
         self.relay.diverge(cause)
