@@ -97,7 +97,7 @@ class Exchange(Call):
         requests, responses = self.flows
         error = json.dumps({"error": message}).encode()
         http_status = grpc.status_pair(status)[1]
-        if not requests.head_out:
+        if not requests.head_out and responses.head is None:
             self._answer_unseen(http_status, error, cause)
             return
         reply = b""

@@ -336,6 +336,10 @@ class FrameReader(Reader):
             self.blocks_out += 1
             if not stream.server_id:
                 relay.open_on_server(stream)
+        elif flow.lane is None and (stream.server_id or relay.open_on_server(stream)):
+            self.take(stop, None)
+            flow.emit_block(Block(headers, end_stream))
+            passes = True
         else:
             self._hold_block(flow, Block(headers, end_stream, self.buffer[self.at : stop], ordinal), stop)
         if not flow.opened_in and not 100 <= headers.status < 200:

@@ -125,8 +125,9 @@ class Http2Relay(Relay):
                 self.remapped = True
                 if tap := self.connection.runtime.tap:
                     tap.mapped(self.connection.runtime.now, self.connection.id, stream.id, server_id)
-            stream.held_block = None
-            stream.flows[SERVER].stir()
+            if stream.held_block is not None:
+                stream.held_block = None
+                stream.flows[SERVER].stir()
         stream.server_id = self.last_ids[SERVER] = server_id
         self.readers[SERVER].streams[server_id] = stream
         return True
