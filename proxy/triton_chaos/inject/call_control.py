@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from triton_chaos.inject.effects import Effect, Held
 from triton_chaos.wire import limits
 from triton_chaos.wire.http2.frames import INITIAL_WINDOW_SIZE
-from triton_chaos.wire.lane import Message, Stage
+from triton_chaos.wire.message import Message, Stage
 from triton_chaos.wire.pacing import Pacer, Valve
 from triton_chaos.wire.peers import PEERS, Peer
 

@@ -15,7 +15,7 @@ from triton_chaos.wire.connection import Connection
 from triton_chaos.wire.hooks import Holdable
 from triton_chaos.wire.http2 import frames
 from triton_chaos.wire.http2.relay import Http2Relay
-from triton_chaos.wire.lane import Message
+from triton_chaos.wire.message import Message
 from triton_chaos.wire.peers import CLIENT, PEERS
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from triton_chaos.wire.tap import OpenCall, OpenRequest
 
 if TYPE_CHECKING:
     from triton_chaos.wire.connection import Connection
-    from triton_chaos.wire.lane import Flow
+    from triton_chaos.wire.flow import Flow
 
 OTHER_MODELS = "(other)"
 _LONGEST_MODEL = 200

@@ -14,12 +14,12 @@ from triton_chaos.address import Address
 from triton_chaos.text import printable
 from triton_chaos.wire import limits
 from triton_chaos.wire.calls import Call, end_hooks
+from triton_chaos.wire.flow import Flow
 from triton_chaos.wire.hooks import Hook
 from triton_chaos.wire.http1.relay import Http1Relay
 from triton_chaos.wire.http1.syntax import json_reply
 from triton_chaos.wire.http2 import frames
 from triton_chaos.wire.http2.relay import Http2Relay
-from triton_chaos.wire.lane import Flow
 from triton_chaos.wire.outlet import Outlet, Port
 from triton_chaos.wire.peers import CLIENT, PEERS, SERVER, Protocol, ProtocolError
 from triton_chaos.wire.relay import Relay

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 if TYPE_CHECKING:
     from triton_chaos.wire.calls import Call, Request
     from triton_chaos.wire.connection import Connection
-    from triton_chaos.wire.lane import Message
+    from triton_chaos.wire.message import Message
 
 
 class Holdable(Protocol):

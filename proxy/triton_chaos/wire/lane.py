@@ -13,140 +13,22 @@ Invariants:
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Hashable
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING
 
 from triton_chaos.wire import limits
-from triton_chaos.wire.calls import Call, Request, end_hooks
-from triton_chaos.wire.pacing import Pacer, Valve, allowance
+from triton_chaos.wire.calls import end_hooks
+from triton_chaos.wire.message import Message, Piece
+from triton_chaos.wire.pacing import allowance
 from triton_chaos.wire.peers import CLIENT
-from triton_chaos.wire.tap import Bytes
-from triton_chaos.wire.timers import Timer
+
+if TYPE_CHECKING:
+    from triton_chaos.wire.flow import Flow
 
 _MESSAGE_COST = 1024
 _PIECE_COST = 128
 """What the objects themselves take, which for tokens is far more than their bytes."""
-
-Stage = Literal["start", "middle", "end"]
-
-
-class Piece(NamedTuple):
-    data: Bytes
-    keep: int
-    """How many leading bytes the recording keeps."""
-    framing: bool = False
-    """An HTTP/1.1 head or chunk line: sent whole, and not counted in the message's size."""
-
-
-class Message:
-    def __init__(self, flow: Flow, request: Request | None = None, size: int | None = None) -> None:
-        self.flow = flow
-        self.request = request
-        self.size = size
-        self.order: Hashable = request
-        self.final = False
-        self.closing = False
-        """The end of an event stream, which stands in for a final response that HTTP does not mark."""
-        self.dropped = False
-        self.cause: str | None = None
-        self.pieces: deque[Piece] = deque()
-        self.buffered = 0
-        self.sent = 0
-        self.begun = False
-        self.complete = False
-        self.parked = False
-        self.holds = 0
-        self.marks: list[tuple[Stage, Callable[[], object]]] = []
-
-    def hold(self) -> None:
-        self.holds += 1
-
-    def release(self) -> None:
-        self.holds -= 1
-        if not self.holds and self.parked and self.flow.lane:
-            self.flow.lane.unpark(self.order)
-
-    def offset(self, stage: Stage) -> float:
-        """After how many bytes that stage is reached."""
-        if stage != "middle":
-            return 0 if stage == "start" else math.inf
-        if self.size is None:
-            self.size = next((len(piece.data) for piece in self.pieces if not piece.framing), None)
-        return math.inf if self.size is None else self.size // 2
-
-
-class Flow(ABC):
-    """One direction of a call."""
-
-    lane: Lane | None = None
-    watchers = 0
-    """How many hooks want to see its messages."""
-    valves: tuple[Valve, ...] = ()
-    throttles: tuple[Pacer, ...] = ()
-    """These slow the sender down."""
-    pacers: tuple[Pacer, ...] = ()
-    """These slow down what the receiver gets."""
-    passed = False
-    """Whether the receiver is inside a message that began without a lane."""
-    _timer: Timer | None = None
-
-    call: Call
-    sender: int
-
-    @property
-    def impeded(self) -> bool:
-        return bool(self.valves or self.throttles or (self.lane and not self.lane.empty))
-
-    def manage(self) -> Lane:
-        if self.lane is None:
-            self.lane = Lane(self)
-        self.stir()
-        return self.lane
-
-    def stir(self) -> None:
-        """Has `settle` called."""
-        connection = self.call.connection
-        connection.stirred[self] = None
-        connection.runtime.dirty[connection] = None
-
-    def stir_at(self, when: float) -> None:
-        self.cancel_timer()
-        if when < math.inf:
-            self._timer = self.call.connection.runtime.at(when, self.stir)
-
-    def cancel_timer(self) -> None:
-        if self._timer is not None:
-            self._timer.cancel()
-
-    def show(self, message: Message) -> None:
-        """Lets the hooks act on a message that is about to arrive, then gives it its place in the lane."""
-        request = message.request
-        for hook in self.call.hooks + (request.hooks if request else ()):
-            if not message.dropped:
-                hook.message(self.sender, message)
-        if request and self.sender == CLIENT and (message.holds or message.dropped):
-            request.withheld = True
-        self.manage().admit(message)
-
-    def outgoing_pacers(self) -> tuple[Pacer, ...]:
-        return self.pacers
-
-    @abstractmethod
-    def settle(self) -> None: ...
-
-    @abstractmethod
-    def can_emit(self) -> bool:
-        """If not, the flow is stirred when that changes."""
-
-    @abstractmethod
-    def room(self) -> int:
-        """How many bytes may leave in one piece now. If none, the flow is stirred when that changes."""
-
-    @abstractmethod
-    def emit(self, piece: Piece, cause: str | None, *, last: bool) -> None:
-        """`last` says that nothing but a bare end follows."""
 
 
 class Lane:

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING
 
 from triton_chaos.wire import grpc, limits
 from triton_chaos.wire.calls import Call, Request
+from triton_chaos.wire.flow import Flow
 from triton_chaos.wire.http1 import syntax
 from triton_chaos.wire.http1.syntax import Body, Head
-from triton_chaos.wire.lane import Flow, Message, Piece
+from triton_chaos.wire.message import Message, Piece
 from triton_chaos.wire.pacing import Pacer
 from triton_chaos.wire.peers import CLIENT, SERVER
 

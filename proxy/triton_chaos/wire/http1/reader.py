@@ -15,7 +15,8 @@ from triton_chaos.wire.http1 import syntax
 from triton_chaos.wire.http1.exchange import HttpFlow
 from triton_chaos.wire.http1.syntax import CHUNK_SIZE, DONE, SIZED, UNTIL_CLOSE, Body, Head
 from triton_chaos.wire.kserve import ENVELOPE_BYTES
-from triton_chaos.wire.lane import Lane, Message, Piece
+from triton_chaos.wire.lane import Lane
+from triton_chaos.wire.message import Message, Piece
 from triton_chaos.wire.peers import CLIENT, SERVER, ProtocolError
 from triton_chaos.wire.relay import Reader
 

@@ -90,7 +90,7 @@ class Control:
             if payload:
                 raise ProtocolError("a SETTINGS ACK with a payload", frames.FRAME_SIZE_ERROR)
             # A block that waits may have been encoded for a table size that no longer holds.
-            reader.reencoding = reader.reencoding or reader.blocks_in != reader.blocks_out
+            reader.blocks.reencode_held()
             if (cause := reader.ledger.receive_ack()) is not None:
                 reader.take(stop, cause or None)
             return

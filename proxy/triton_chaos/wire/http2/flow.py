@@ -10,7 +10,8 @@ from triton_chaos.wire.headers import Headers
 from triton_chaos.wire.http2 import frames
 from triton_chaos.wire.http2.ledger import Ledger
 from triton_chaos.wire.http2.scanner import Scanner
-from triton_chaos.wire.lane import Lane, Piece
+from triton_chaos.wire.lane import Lane
+from triton_chaos.wire.message import Piece
 from triton_chaos.wire.peers import CLIENT, SERVER
 
 if TYPE_CHECKING:
@@ -154,7 +155,7 @@ class StreamFlow(Scanner):
         self.opened_out = self.opened_out or not 100 <= headers.status < 200
         self.ended_out = block.end_stream
         reader = self.ledger.relay.readers[self.sender]
-        reader.send_block(self.id_out, headers, block, raw if self.id_in == self.id_out else None)
+        reader.blocks.send(self.id_out, headers, block, raw if self.id_in == self.id_out else None)
 
     def _emit_opening(self, block: Block) -> bool:
         if self.sender == CLIENT and not self.ledger.relay.open_on_server(self.call):

@@ -9,7 +9,7 @@ from triton_chaos.wire.http2 import frames
 from triton_chaos.wire.http2.flow import Block
 from triton_chaos.wire.http2.relay import Http2Relay
 from triton_chaos.wire.http2.stream import Stream
-from triton_chaos.wire.lane import Message, Piece
+from triton_chaos.wire.message import Message, Piece
 from triton_chaos.wire.peers import CLIENT, SERVER
 from triton_chaos.wire.runtime import Runtime
 from triton_chaos.wire.tap import Bytes

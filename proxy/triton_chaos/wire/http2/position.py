@@ -8,11 +8,13 @@ from triton_chaos.wire.tap import Position
 
 def positions(reader: FrameReader) -> tuple[Position, Position]:
     """As received, and as sent on."""
-    ledger, decoder = reader.ledger, reader.decoder
+    ledger, decoder = reader.ledger, reader.blocks.decoder
     # A block that waits is in the sender's table and not yet in the receiver's, and only one table is known.
-    reader.reencoding = reader.reencoding or reader.blocks_in != reader.blocks_out
+    reader.blocks.reencode_held()
     received = Position(reader.preface_pending, decoder.table, decoder.table_size)
-    sent = Position(reader.preface_pending, () if reader.reencoding else decoder.table, decoder.table_size)
+    sent = Position(
+        reader.preface_pending, () if reader.blocks.reencoding else decoder.table, decoder.table_size
+    )
     received.initial_window, sent.initial_window = (
         ledger.told[INITIAL_WINDOW_SIZE],
         ledger.asked[INITIAL_WINDOW_SIZE],

@@ -2,8 +2,6 @@
 
 Invariants:
 - Until something has diverged, every frame passes. Frames of streams that are not known pass then too.
-- Every header block is decoded, so that the HPACK state is known. A block passes as it came only if all the
-  earlier ones did. From the first that does not, all are re-encoded.
 - DATA passes as it arrives. While the receiver is inside a frame, the outlet is blocked.
 """
 
@@ -12,10 +10,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from triton_chaos.wire import limits
-from triton_chaos.wire.headers import Headers
 from triton_chaos.wire.http2 import frames
-from triton_chaos.wire.http2.blocks import BlockDecoder, encode_block
-from triton_chaos.wire.http2.flow import Block, StreamFlow
+from triton_chaos.wire.http2.block_reader import BlockReader
+from triton_chaos.wire.http2.flow import StreamFlow
 from triton_chaos.wire.http2.frames import (
     DATA,
     END_HEADERS,
@@ -25,7 +22,6 @@ from triton_chaos.wire.http2.frames import (
     PADDED,
     WINDOW_UPDATE,
 )
-from triton_chaos.wire.http2.scanner import ENDLESS
 from triton_chaos.wire.http2.stream import Stream
 from triton_chaos.wire.peers import CLIENT, SERVER, ProtocolError
 from triton_chaos.wire.relay import Reader
@@ -62,13 +58,10 @@ class FrameReader(Reader):
         self.ledger = relay.ledgers[sender]
         self.streams: dict[int, Stream] = {}
         """By their ids on this peer's leg."""
-        self.decoder = BlockDecoder()
-        self.reencoding = False
+        self.blocks = BlockReader(self)
         self.frame: DataFrame | None = None
         self.preface_pending = sender == CLIENT
         self._greeted = False
-        self.blocks_in = 0
-        self.blocks_out = 0
 
     def is_whole(self, data: bytes, legible: bool) -> bool:
         if self.frame is not None or not self._greeted:
@@ -109,11 +102,11 @@ class FrameReader(Reader):
                 self.need = stop - pos
                 break
             elif kind == HEADERS and flags & _BLOCK_LAYOUT == END_HEADERS:
-                self._headers(data[pos + 9 : stop], flags, stream_id, stop)
+                self.blocks.read(data[pos + 9 : stop], flags, stream_id, stop)
             elif kind == WINDOW_UPDATE and word >> 8 == 4:
                 self._window_update(stream_id, _read_word(data, pos + 9)[0] & MAX_31, stop)
             elif kind in (HEADERS, frames.PUSH_PROMISE):
-                stop = self._split_block(kind, flags, stream_id, pos, stop)
+                stop = self.blocks.read_split(kind, flags, stream_id, pos, stop)
             else:
                 self.relay.control.receive(self, kind, flags, stream_id, data[pos + 9 : stop], stop)
             if stop == pos:
@@ -164,7 +157,7 @@ class FrameReader(Reader):
         ledger.credit -= length
         flow.credit -= length
         if flags & END_STREAM:
-            self._ended(flow, passed=True)
+            self.ended(flow, passed=True)
         return stop
 
     def _begin_data(self, flags: int, stream_id: int, flow: StreamFlow | None, pos: int, stop: int) -> int:
@@ -234,7 +227,7 @@ class FrameReader(Reader):
             self.outlet.blocked = True
             return stop
         if flow is not None and frame.flags & END_STREAM:
-            self._ended(flow, passed=True)
+            self.ended(flow, passed=True)
         if self.outlet.blocked:
             self.outlet.unblock()
             if self.relay.diverged:
@@ -261,12 +254,12 @@ class FrameReader(Reader):
         lane = flow.manage()
         self.take(stop, lane.discarding or None)
         if flags & END_STREAM:
-            self._ended(flow, passed=False)
+            self.ended(flow, passed=False)
             if lane.discarding is None:
                 flow.queue_end()
         lane.pump()
 
-    def _ended(self, flow: StreamFlow, *, passed: bool, failed: bool = False) -> None:
+    def ended(self, flow: StreamFlow, *, passed: bool, failed: bool = False) -> None:
         stream = flow.call
         flow.ended_in = True
         if flow.head is not None or flow.left or flow.lane is not None:
@@ -279,102 +272,6 @@ class FrameReader(Reader):
             flow.ended_out = True
         if stream.flows[SERVER].ended_out:
             stream.check_closed()
-
-    # Header blocks.
-
-    def _split_block(self, kind: int, flags: int, stream_id: int, pos: int, stop: int) -> int:
-        """Reads a block with padding, a priority or CONTINUATION frames, once all of it is here."""
-        data = self.buffer
-        fragments = [frames.block_fragment(kind, flags, data[pos + 9 : stop])]
-        last_flags = flags
-        while not last_flags & END_HEADERS:
-            if len(fragments) > limits.CONTINUATIONS:
-                raise ProtocolError(
-                    f"over {limits.CONTINUATIONS} CONTINUATION frames", frames.ENHANCE_YOUR_CALM
-                )
-            start = stop = stop + 9
-            if stop <= len(data):
-                word, last_flags, next_id = _read_header(data, start - 9)
-                if word & 0xFF != frames.CONTINUATION or next_id & MAX_31 != stream_id:
-                    raise ProtocolError("another frame inside a header block")
-                stop += word >> 8
-            if stop - pos > limits.HEADER_BYTES:
-                raise ProtocolError(
-                    f"headers of more than {limits.HEADER_BYTES} bytes", frames.ENHANCE_YOUR_CALM
-                )
-            if stop > len(data):
-                self.need = stop - pos
-                return pos
-            fragments.append(data[start:stop])
-        if kind == HEADERS:
-            self._headers(b"".join(fragments), flags, stream_id, stop)
-        elif self.relay.diverged or self.sender == CLIENT:
-            raise ProtocolError("PUSH_PROMISE, which gRPC turns off and faults do not support")
-        else:
-            self.decoder.decode(b"".join(fragments))
-        return stop
-
-    def _headers(self, block: bytes, flags: int, stream_id: int, stop: int) -> None:
-        headers = self.decoder.cache.get(block) or self.decoder.decode(block)
-        ordinal, relay = self.blocks_in, self.relay
-        self.blocks_in += 1
-        stream = self.streams.get(stream_id)
-        if stream is None:
-            if not stream_id:
-                raise ProtocolError("HEADERS on stream 0")
-            stream = relay.open_stream(stream_id, headers) if self.sender == CLIENT else None
-        flow = stream.flows[self.sender] if stream is not None else None
-        if flow is None or flow.ended_in:
-            if relay.diverged:
-                self.take(stop, relay.cause)
-            else:
-                self.blocks_out += 1
-            return
-        stream, end_stream = flow.call, bool(flags & END_STREAM)
-        passes = flow.lane is None and (not relay.diverged or self._may_pass(flow, ordinal))
-        if passes:
-            self.blocks_out += 1
-            if not stream.server_id:
-                relay.open_on_server(stream)
-        elif flow.lane is None and (stream.server_id or relay.open_on_server(stream)):
-            self.take(stop, None)
-            flow.emit_block(Block(headers, end_stream))
-            passes = True
-        else:
-            self._hold_block(flow, Block(headers, end_stream, self.buffer[self.at : stop], ordinal), stop)
-        if not flow.opened_in and not 100 <= headers.status < 200:
-            flow.opened_in = True
-            flow.opened_out = flow.opened_out or passes
-            if self.sender == SERVER:
-                stream.response_headers = headers
-            if not headers.is_grpc:
-                flow.left = ENDLESS
-                flow.passed = True
-        if end_stream:
-            self._ended(flow, passed=passes, failed=headers.failed)
-        if flow.lane is not None:
-            flow.lane.pump()
-
-    def _may_pass(self, flow: StreamFlow, ordinal: int) -> bool:
-        if self.reencoding or self.blocks_out != ordinal or (flow.opened_out and not flow.opened_in):
-            return False
-        return flow.id_in == flow.id_out or (not flow.id_out and self.relay.keeps_id(flow.call))
-
-    def _hold_block(self, flow: StreamFlow, block: Block, stop: int) -> None:
-        if flow.call.edited_by and self.sender == CLIENT and not flow.opened_in:
-            block.headers, block.raw, block.cause = flow.call.headers, None, flow.call.edited_by
-        flow.queue_block(block)
-        self.take(stop, flow.manage().discarding or None)
-
-    def send_block(self, stream_id: int, headers: Headers, block: Block, raw: bytes | None) -> None:
-        """Sends a block in this reader's direction: as it came if that is still possible, else re-encoded."""
-        if raw is not None and not self.reencoding and block.ordinal == self.blocks_out:
-            self.blocks_out += 1
-            self.outlet.control(raw, block.cause)
-        else:
-            self.reencoding = True
-            encoded = frames.header_frames(stream_id, encode_block(headers), end_stream=block.end_stream)
-            self.outlet.control(encoded, block.cause)
 
     # WINDOW_UPDATE.
 

@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING
 
 from triton_chaos.wire import grpc, kserve
 from triton_chaos.wire.calls import Request
+from triton_chaos.wire.flow import Flow
 from triton_chaos.wire.kserve import ENVELOPE_BYTES
-from triton_chaos.wire.lane import Flow, Lane, Message, Piece
+from triton_chaos.wire.lane import Lane
 from triton_chaos.wire.limits import LOOKAHEAD
+from triton_chaos.wire.message import Message, Piece
 from triton_chaos.wire.peers import CLIENT
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from triton_chaos.wire.calls import Call, Request
 from triton_chaos.wire.headers import Headers
 from triton_chaos.wire.http2 import frames
 from triton_chaos.wire.http2.flow import RESPONSE_HEADERS, Block, StreamFlow
-from triton_chaos.wire.lane import Message, Piece
+from triton_chaos.wire.message import Message, Piece
 from triton_chaos.wire.peers import CLIENT, SERVER
 
 if TYPE_CHECKING:
