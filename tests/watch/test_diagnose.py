@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -70,3 +71,8 @@ def test_a_log_reads_the_same_however_it_was_saved(save):
 def test_one_line_of_megabytes_loses_no_request():
     pending = diagnosis((STUCK * 100).replace("\n", " "))["pending"]
     assert (pending["entered"], pending["waiting"]) == (1300, 500)
+
+
+def test_the_iso8601_log_format_gives_the_same_findings():
+    iso = re.sub(r"([IWE])\d{4} ([\d:]+)\.\d+", r"2026-12-25T\2Z \1", STUCK + CRASH)
+    assert diagnosis(iso) == diagnosis(STUCK + CRASH)

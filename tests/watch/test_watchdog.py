@@ -153,6 +153,9 @@ class TestHangs:
             TritonServer(models=["stuck", "echo"], args=["--log-verbose=1"]) as server,
             watching(server, stall_after=1.5, metrics_url=server.metrics_url) as (proxy, clients),
         ):
+            wait_until(
+                lambda: server.log_path.read_text().count("/metrics") >= 2
+            )  # The empty queue was seen.
             clients.unary("stuck", "blocker", hang=1)
             wait_until(lambda: "model stuck, instance" in server.log_path.read_text())
             for _ in range(3):
@@ -176,7 +179,7 @@ class TestHangs:
         blockers = {each.model: each.evidence["request"]["parameters"] for each in proxy.findings}
         assert blockers == {"runaway": {"text_input": "x", "max_tokens": 10**6}, "stuck": {"hang": 1}}
 
-    def test_with_every_call_cancelled_a_model_is_run_only_where_that_is_allowed(self):
+    def test_with_every_call_cancelled_it_takes_the_metrics_or_leave_to_run_the_model(self):
         with TritonServer(models=["stuck"], args=["--log-verbose=1"]) as server:
             for limits, expected in [({}, []), ({"probe_models": True}, ["stuck_model"])]:
                 with watching(server, "cancel:delay=100ms", external=True, stall_after=1, **limits) as (
@@ -186,6 +189,10 @@ class TestHangs:
                     assert clients.unary("stuck", hang=1).code() == grpc.StatusCode.CANCELLED
                     assert kinds(proxy) == expected
                 assert ("triton-chaos-probe" in server.log_path.read_text()) == bool(expected)
+            limits = {"stall_after": 0.5, "metrics_url": server.metrics_url}
+            with watching(server, "cancel:delay=20ms", external=True, **limits) as (proxy, clients):
+                clients.unary("stuck")
+                assert found(proxy, "stuck_model").evidence["basis"] == "its queue stands still"
 
     def test_a_frozen_server_is_a_dead_endpoint_though_every_call_was_cancelled(self):
         with (

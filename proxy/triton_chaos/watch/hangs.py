@@ -147,7 +147,7 @@ class Hangs:
 
     def _queued_for_good(self, survey: Survey) -> Iterable[Finding]:
         """The metrics tell of a model that the traffic leaves in doubt, and that no probe may run."""
-        for model in {*survey.unanswered, *self._traffic.first_unanswered}:
+        for model in self._traffic.progress.asked:
             if self._gauges.queues.stands_still(model) and self._may_be_stuck(
                 model, survey.now - self._patience
             ):
