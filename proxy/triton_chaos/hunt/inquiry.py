@@ -142,18 +142,20 @@ class Inquiry:
         while True:
             lead, tally, controls = self.lead, Tally(), Tally()
             without_faults: Outcome | None = None
-            for _ in range(self._measurements):
+            while tally.runs < self._measurements and not self._was_luck(tally):
                 evidence = self._run(lead.plan, tally, "measuring") or self.lead.evidence
                 if lead.plan.faults:
                     without_faults = self._run(lead.plan.control, controls, "control") or without_faults
-                if tally.failed:
-                    self._leads[-1], self.controls = (
-                        Lead(lead.plan, evidence, replace(tally)),
-                        replace(controls),
-                    )
+                # Until a fresh trial fails, the earlier ones are all that there is to show.
+                pooled = Tally(lead.tally.failed, lead.tally.runs + tally.runs)
+                self._leads[-1] = Lead(lead.plan, evidence, replace(tally) if tally.failed else pooled)
+                self.controls = replace(controls)
             if without_faults and 2 * controls.failed > tally.failed:
                 self._leads.append(Lead(lead.plan.control, without_faults, controls))
                 return
             if 3 * tally.failed >= tally.runs or len(self._leads) == 1:
                 return
             self._leads.pop()
+
+    def _was_luck(self, tally: Tally) -> bool:
+        return len(self._leads) > 1 and tally.runs >= _TRIES and not tally.failed
