@@ -7,6 +7,7 @@ each size. It needs 2 GiB of temporary space, Linux, and `chromium` on PATH.
 """
 
 import argparse
+import itertools
 import math
 import os
 import shutil
@@ -37,15 +38,9 @@ subprocess.run(sys.argv[1:], check=True, capture_output=True)
 used = resource.getrusage(resource.RUSAGE_CHILDREN)
 print(used.ru_utime + used.ru_stime, used.ru_maxrss)
 """
-# Zooms in by halves and out again, and gives the page's own measure of each redraw.
-REDRAWS = """async () => {
-  const times = [];
-  for (const id of [...Array(15).fill("zoom-in"), ...Array(15).fill("zoom-out")]) {
-    document.getElementById(id).click();
-    await new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
-    times.push(performance.getEntriesByName("draw")[0].duration);
-  }
-  return times;
+CLICK_AND_DRAW = """(id) => {
+  document.getElementById(id).click();
+  return new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
 }"""
 
 
@@ -82,15 +77,22 @@ def cost(*arguments: object) -> str:
 
 
 def in_browser(page_path: Path) -> str:
+    """CPU time of the page's process, which other work on the machine disturbs less than it does the clock."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=OFFLINE)
-        page = browser.new_page(viewport={"width": 1400, "height": 1100})
+        page = browser.new_page(viewport={"width": 1400, "height": 1700})
         page.goto(page_path.as_uri(), timeout=300_000)
-        page.wait_for_function("() => performance.getEntriesByName('draw').length", timeout=300_000)
-        loaded = page.evaluate("performance.getEntriesByName('draw')[0].startTime") / 1000
-        times = page.evaluate(REDRAWS)
+        page.wait_for_selector("body[data-state=ready]", timeout=300_000)
+        session = page.context.new_cdp_session(page)
+        session.send("Performance.enable")
+        readings = []
+        for button in ["zoom-all", *["zoom-in"] * 15, *["zoom-out"] * 15]:
+            page.evaluate(CLICK_AND_DRAW, button)
+            metrics = session.send("Performance.getMetrics")["metrics"]
+            readings.append(next(each["value"] for each in metrics if each["name"] == "ProcessTime"))
+    times = [1000 * (after - before) for before, after in itertools.pairwise(readings)]
     redraw = f"median {statistics.median(times):.0f} ms, longest {max(times):.0f} ms"
-    return f"{page_path.stat().st_size / MIB:.1f} MiB | {loaded:.1f} s | {redraw}"
+    return f"{page_path.stat().st_size / MIB:.1f} MiB | {readings[0]:.1f} s | {redraw}"
 
 
 def measure(seed: Path, copies: int, scratch: Path) -> None:

@@ -12,7 +12,7 @@ from tests.record.script import Script, request
 from tests.support.cli import run_cli, wait_until
 from tests.support.tools import need
 from triton_chaos.export.capture import proto_path, server_ports, tshark_command, write_capture
-from triton_chaos.record import Filter, Recording, events, layout
+from triton_chaos.record import Recording, events, layout
 from triton_chaos.record.scan import Scan
 from triton_chaos.wire import grpc
 from triton_chaos.wire.http2 import frames
@@ -78,13 +78,18 @@ def frames_in(packets):
 
 
 def frames_of(recording):
-    recorded = Recording(recording)
-    http = {each.conn for each in recorded.requests(Filter(types="http"))}
-    return Counter(
-        (each.peer, each.dir, each.type)
-        for each in recorded.frames()
-        if each.conn not in http and each.type in frames.TYPES
-    )
+    """Those of HTTP/2."""
+    seen = list(Scan(recording, chunks=False))
+    protocols = {each.conn: each.protocol for each in seen if isinstance(each, events.Identified)}
+    protocols |= {
+        one.id: one.protocol
+        for each in seen
+        if isinstance(each, events.Checkpoint)
+        for one in each.connections
+        if one.protocol
+    }
+    listed = (each for each in Recording(recording).frames() if each.type in frames.TYPES)
+    return Counter((each.peer, each.dir, each.type) for each in listed if protocols[each.conn] == "grpc")
 
 
 def test_the_printed_command_decodes_both_legs_down_to_the_kserve_messages(plain, tmp_path):
@@ -209,8 +214,12 @@ def test_connections_are_taken_up_again_after_missing_segments(segmented, tmp_pa
     packets = capture(folder, tmp_path, show_secrets=show_secrets)
     assert any("made up" in text for text in values(packets, "frame.comment"))
     real = [each for each in packets if "made up" not in str(each["frame.comment"])]
-    headers = {kind: number for kind, number in frames_in(real).items() if kind[2] == "HEADERS"}
-    assert headers.items() <= (frames_of(folder) | Counter(headers)).items() and headers
+    # tshark counts a frame at its end, which may be missing, so only frames that come in one piece compare.
+    decoded, recorded = (
+        {key: n for key, n in each.items() if key[2] != "DATA"}
+        for each in (frames_in(real), frames_of(folder))
+    )
+    assert decoded == recorded != {}
     assert show_secrets or not holds((tmp_path / "out.pcapng").read_bytes(), SECRET)
 
 

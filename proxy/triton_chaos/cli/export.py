@@ -65,7 +65,9 @@ def command(recording: Path, output: Path, blank_tensors: bool, show_secrets: bo
             hint = f"Read it with: {tshark_command(output, scan.header.meta)}"
         else:
             dropped = ", ".join(write_shareable(scan, output, blank_tensors=blank_tensors)) or "none"
-            hint = f"Headers dropped: {dropped}. Tensor contents are {'blanked' if blank_tensors else 'kept'}."
+            hint = (
+                f"Headers dropped: {dropped}. Tensor contents are {'blanked' if blank_tensors else 'kept'}."
+            )
     for line in (*(f"warning: {problem.message}" for problem in scan.problems.all()), hint):
         click.echo(printable(line), err=True)
     click.echo(printable(str(output)))

@@ -18,13 +18,14 @@ from triton_chaos.record.frames import Frame, frames
 from triton_chaos.record.requests import Request, requests
 from triton_chaos.record.scan import Scan
 from triton_chaos.record.summary import finding_of
-from triton_chaos.report.tables import BYTE, NUMBER, TEXT, TIME, Table
+from triton_chaos.report.tables import BYTE, NUMBER, TEXT, TIME, Table, shortened
 
 MOST_FRAMES = 2_000_000
 MOST_REQUESTS = 400_000
 MOST_EVENTS = 200_000
 """Each of: connections, actions of faults, and lines of the server's log."""
 _MOST_NOTES = 1000
+_LONGEST_HEADER = 2048
 _LEGS = {("client", "recv"): 0, ("server", "sent"): 1, ("server", "recv"): 2, ("client", "sent"): 3}
 _WINDOWS = ("window", "connection_window")
 
@@ -58,7 +59,9 @@ def _frames(scan: Scan, redactor: Redactor) -> Table:
 
     @lru_cache(maxsize=256)
     def header_lines(headers: tuple[tuple[str, str], ...]) -> str:
-        return "".join(f"\n{name}: {redactor.header(name, value)}" for name, value in headers)
+        return "".join(
+            f"\n{name}: {shortened(redactor.header(name, value), _LONGEST_HEADER)}" for name, value in headers
+        )
 
     for frame in frames(scan, Filter(), show_secrets=True):
         details = frame.details

@@ -26,7 +26,7 @@ TEXT: Final = "text"
 BLOCK_ROWS = 20_000
 MOST_BYTES = 256 * MIB
 """Of one table, unpacked."""
-LONGEST_TEXT = 8192
+LONGEST_TEXT = 16384
 
 
 class _Block(NamedTuple):
@@ -59,7 +59,7 @@ class Table:
         texts: dict[str, int] = {}
         columns = zip(self._columns.values(), zip(*self._rows, strict=True), strict=True)
         raw = b"".join(_planes(_column(kind, values, texts)) for kind, values in columns)
-        raw += json.dumps([_shortened(text) for text in texts]).encode()
+        raw += json.dumps([shortened(text) for text in texts]).encode()
         blocks = self._blocks
         blocks.append(_Block(len(self._rows), len(raw), base64.b64encode(zlib.compress(raw)).decode()))
         self._rows = []
@@ -86,6 +86,6 @@ def _planes(column: "array[Any]") -> bytes:
     return b"".join(raw[plane::width] for plane in range(width))
 
 
-def _shortened(text: str) -> str:
-    extra = len(text) - LONGEST_TEXT
-    return text if extra <= 0 else f"{text[:LONGEST_TEXT]} [and {extra} more characters]"
+def shortened(text: str, longest: int = LONGEST_TEXT) -> str:
+    extra = len(text) - longest
+    return text if extra <= 0 else f"{text[:longest]} [and {extra} more characters]"

@@ -108,7 +108,7 @@ function placeActions({ actions, connections }) {
 function eachRun(view, { starts, ends }, draw) {
   const right = GUTTER + view.width;
   let [left, reach] = [0, -1];
-  for (let at = lowerBound(ends, view.from); at < starts.length && starts[at] <= view.to; ) {
+  for (let at = lowerBound(ends, view.from); at < starts.length && starts[at] <= view.to;) {
     const x = Math.max(GUTTER, Math.floor(view.x(starts[at])));
     if (x > reach) {
       if (reach > 0) draw(left, reach - left);
@@ -126,5 +126,5 @@ function itemNear(view, { starts, ends, items }, x) {
   const after = lowerBound(ends, view.timeAt(x));
   const distance = (at) => Math.max(view.x(starts[at]) - x, x - view.x(ends[at]), 0);
   const near = [after, after - 1].filter((at) => distance(at) <= 3).sort((a, b) => distance(a) - distance(b));
-  return near.length ? items?.[near[0]] ?? near[0] : undefined;
+  return near.length ? (items?.[near[0]] ?? near[0]) : undefined;
 }

@@ -50,7 +50,9 @@ class List {
     const lines = [this.#line("div.heading", Object.keys(this.columns))];
     for (let at = this.#first; at < Math.min(this.#count, this.#first + ROWS_IN_SIGHT); at++) {
       const { cells, classes, click } = this.describe(this.#rows ? this.#rows[at] : at);
-      lines.push(Object.assign(this.#line(["button", ...classes.filter(Boolean)].join("."), cells), { onclick: click }));
+      lines.push(
+        Object.assign(this.#line(["button", ...classes.filter(Boolean)].join("."), cells), { onclick: click }),
+      );
     }
     this.#body.replaceChildren(...lines);
     lines[focused]?.focus({ preventScroll: true });
@@ -127,7 +129,15 @@ function addFrameList(model, view) {
     const details = el("span", fault && el("span.fault", `[${fault}] `), text);
     const { start, end } = span ?? { start: view.from, end: view.to };
     return {
-      cells: [t.toFixed(6), frames.conn[row], LEG_NAMES[frames.leg[row]], frames.stream[row], kind, frames.length[row], details],
+      cells: [
+        t.toFixed(6),
+        frames.conn[row],
+        LEG_NAMES[frames.leg[row]],
+        frames.stream[row],
+        kind,
+        frames.length[row],
+        details,
+      ],
       classes: [row === chosen && "chosen", (t < start - 2e-6 || t > end + 2e-6) && "outside"],
       click: () => choose(row),
     };

@@ -70,7 +70,8 @@ class Model {
   /** A server's death closes its connections before it is found, so those just cut off count too. */
   inFlightAt({ t, kind }) {
     const { requests, requestEnds } = this;
-    const open = (row) => requestEnds[row] >= t || (kind === "crash" && requests.lost[row] && requestEnds[row] > t - 10);
+    const open = (row) =>
+      requestEnds[row] >= t || (kind === "crash" && requests.lost[row] && requestEnds[row] > t - 10);
     const rows = [];
     for (let row = 0; row < requests.count; row++) if (requests.t[row] <= t && open(row)) rows.push(row);
     return rows;
@@ -115,7 +116,11 @@ class Model {
   }
 
   describeConnection({ id, client, calls, reason }) {
-    return [`connection ${id}${client ? ` from ${client}` : ""}`, many(calls.size, "call"), reason && `closed: ${reason}`];
+    return [
+      `connection ${id}${client ? ` from ${client}` : ""}`,
+      many(calls.size, "call"),
+      reason && `closed: ${reason}`,
+    ];
   }
 
   describeAction(row) {

@@ -4,12 +4,20 @@ const PLOT_INSET = 7;
 
 function addPlots(model, view) {
   const plots = {
-    requests: { title: "Requests in flight", format: count, series: requestsInFlight(model), subject: "all connections" },
+    requests: {
+      title: "Requests in flight",
+      format: count,
+      series: requestsInFlight(model),
+      subject: "all connections",
+    },
     connection: { title: "Connection window", format: size, ceiling: powerOfTwo },
     stream: { title: "Stream window", format: size, ceiling: powerOfTwo },
     pings: { title: "BDP and other pings", format: duration, subject: "round trip" },
   };
-  const busiest = [...model.connections.values()].reduce((a, b) => (b.calls.size > (a?.calls.size ?? -1) ? b : a), null);
+  const busiest = [...model.connections.values()].reduce(
+    (a, b) => (b.calls.size > (a?.calls.size ?? -1) ? b : a),
+    null,
+  );
   const chooseWindows = () => {
     const { connection, call } = view.selection ?? { connection: busiest };
     const { shared, own } = windowsOf(model, connection, call, view.peer);

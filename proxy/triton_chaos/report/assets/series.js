@@ -19,7 +19,7 @@ function requestsInFlight(model) {
   const series = new Series("in flight", "up", "area");
   const starts = model.requests.t.toSorted();
   const ends = model.requestEnds.filter((_, row) => model.requests.latency[row] !== Infinity).sort();
-  for (let started = 0, ended = 0; started < starts.length || ended < ends.length; ) {
+  for (let started = 0, ended = 0; started < starts.length || ended < ends.length;) {
     const isStart = started < starts.length && !(ends[ended] < starts[started]);
     series.add(isStart ? starts[started++] : ends[ended++], started - ended);
   }

@@ -8,7 +8,12 @@ function addOverview(model, view) {
   const x = (t) => GUTTER + ((t - view.first) / span) * view.width;
   const timeAt = (at) => view.first + ((at - GUTTER) / view.width) * span;
   const choose = (a, b) => view.show(timeAt(Math.min(a, b)), timeAt(Math.max(a, b)));
-  onDrag(canvas, () => null, choose, (at) => view.pan(timeAt(at) - (view.from + view.to) / 2));
+  onDrag(
+    canvas,
+    () => null,
+    choose,
+    (at) => view.pan(timeAt(at) - (view.from + view.to) / 2),
+  );
   view.on("draw", () => {
     const context = freshContext(canvas);
     const height = canvas.clientHeight;
@@ -21,7 +26,9 @@ function addOverview(model, view) {
     const most = Math.max(1, ...counts);
     fill("page", GUTTER, 0, view.width);
     fill("chosen", x(view.from), 0, x(view.to) - x(view.from));
-    counts.forEach((frames, bin) => fill("control", GUTTER + 2 * bin, height - Math.ceil((frames / most) * (height - 4)), 2));
+    counts.forEach((frames, bin) =>
+      fill("control", GUTTER + 2 * bin, height - Math.ceil((frames / most) * (height - 4)), 2),
+    );
     for (const t of [view.from, view.to]) fill("up", x(t) - 1, 0, 2);
     for (const { t } of report.findings) fill("bad", x(t), 0, 2);
     label(context, "Whole recording", 0, height / 2, view.color("quiet"));
@@ -30,7 +37,9 @@ function addOverview(model, view) {
 
 function describeMark({ kind, data }) {
   if (kind !== "server_exit") return `${kind.replace("_", " ")}: ${data.spec}`;
-  return `server exit: ${Object.values(data).filter((value) => typeof value !== "object").join(", ")}`;
+  return `server exit: ${Object.values(data)
+    .filter((value) => typeof value !== "object")
+    .join(", ")}`;
 }
 
 function addAxis(model, view) {
@@ -139,7 +148,13 @@ function drawRow(view, context, row, top) {
     eachRun(view, layer, (x, width) => {
       if (layer.kind !== "action") return context.fillRect(x, y, width + extra, layer.height);
       context.beginPath();
-      for (const [dx, dy] of [[-4, -3], [width + 4, -3], [width, 3], [0, 3]]) context.lineTo(x + dx, y + dy);
+      for (const [dx, dy] of [
+        [-4, -3],
+        [width + 4, -3],
+        [width, 3],
+        [0, 3],
+      ])
+        context.lineTo(x + dx, y + dy);
       context.fill();
     });
   }
@@ -193,11 +208,20 @@ function addLegend() {
   };
   byId("legend").append(
     el("b", "Frames (upper: to the server)"),
-    ...[["headers", "HEADERS"], ["data", "DATA"], ["ping", "PING"], ["bad", "reset, GOAWAY, close"], ["control", "other"]]
-      .map((pair) => key("▮", ...pair)),
+    ...[
+      ["headers", "HEADERS"],
+      ["data", "DATA"],
+      ["ping", "PING"],
+      ["bad", "reset, GOAWAY, close"],
+      ["control", "other"],
+    ].map((pair) => key("▮", ...pair)),
     key("▼", "fault", "fault"),
     el("b", "Requests"),
-    ...[["ok", "OK"], ["ended", "cancelled"], ["bad", "failed or unfinished"]].map((pair) => key("▬", ...pair)),
+    ...[
+      ["ok", "OK"],
+      ["ended", "cancelled"],
+      ["bad", "failed or unfinished"],
+    ].map((pair) => key("▬", ...pair)),
     el("b", "Plots"),
     key("●", "up", "to the server"),
     key("●", "down", "to the client"),

@@ -51,9 +51,17 @@ function findingCard({ t, kind, message, model, evidence }) {
 function evidenceDetails(name, value) {
   if (!Array.isArray(value)) return el("details", el("summary", name), el("pre", JSON.stringify(value, null, 2)));
   const summary = el("summary", `${name} (${count(value.length)})`);
-  if (value.some((each) => each?.constructor !== Object)) return el("details", summary, el("pre", value.map(asText).join("\n")));
+  if (value.some((each) => each?.constructor !== Object))
+    return el("details", summary, el("pre", value.map(asText).join("\n")));
   const names = [...new Set(value.flatMap(Object.keys))];
-  return el("details", summary, table(names, value.map((each) => names.map((key) => asText(each[key] ?? "")))));
+  return el(
+    "details",
+    summary,
+    table(
+      names,
+      value.map((each) => names.map((key) => asText(each[key] ?? ""))),
+    ),
+  );
 }
 
 function showFaults() {
@@ -72,7 +80,10 @@ function showProblems() {
   const nouns = { actions: "actions of faults", log: "log lines" };
   const bounds = Object.entries(report.tables)
     .filter(([, { left_out }]) => left_out)
-    .map(([name, { left_out }]) => `The oldest ${count(left_out)} ${nouns[name] ?? name} are left out. The recording has them.`);
+    .map(
+      ([name, { left_out }]) =>
+        `The oldest ${count(left_out)} ${nouns[name] ?? name} are left out. The recording has them.`,
+    );
   const lines = [...bounds, ...report.problems.map(({ message }) => message)];
   byId("problems").hidden = !lines.length;
   byId("problems").append(el("div.scrolls", ...lines.map((line) => el("p", line))));
@@ -91,7 +102,9 @@ function showModels({ requests }) {
   const rows = busiest.map(([name, { total, statuses, times }]) => {
     const sorted = Float64Array.from(times).sort();
     const percentile = (share) => duration(sorted[Math.ceil(sorted.length * share) - 1]);
-    const outcomes = [...statuses].map(([status, n]) => el(`span.${toneOf(status)}`, `${status}\u00a0${count(n)}\u2003`));
+    const outcomes = [...statuses].map(([status, n]) =>
+      el(`span.${toneOf(status)}`, `${status}\u00a0${count(n)}\u2003`),
+    );
     return [name, count(total), percentile(0.5), percentile(0.99), el("span", ...outcomes)];
   });
   const heading = ["model", "requests", "latency p50", "p99", "statuses"];
@@ -101,7 +114,7 @@ function showModels({ requests }) {
 /** Counts the frames on the server's leg only, since clients go on knocking after a crash. */
 function zoomToFinding({ frames }, view, { t }) {
   let row = lowerBound(frames.t, t);
-  for (let left = FRAMES_BEFORE_FINDING; left && row; ) if (peerOf(frames.leg[--row]) === "server") left--;
+  for (let left = FRAMES_BEFORE_FINDING; left && row;) if (peerOf(frames.leg[--row]) === "server") left--;
   view.showAround(frames.t[row] < t ? frames.t[row] : t - 1, t);
 }
 
@@ -114,16 +127,32 @@ function linkFindings(model, view) {
   };
   report.findings.slice(0, SHOWN_FINDINGS).forEach((finding, index) => {
     const card = byId("findings").children[index];
-    const show = button("Show on the timeline", goTo(() => zoomToFinding(model, view, finding)));
+    const show = button(
+      "Show on the timeline",
+      goTo(() => zoomToFinding(model, view, finding)),
+    );
     card.firstChild.append(el("span.end", show));
     const open = model.inFlightAt(finding);
     const rows = open.slice(0, SHOWN_IN_FLIGHT).map((row) => [
       `${requests.t[row].toFixed(6)} s`,
       ...[requests.conn[row], requests.stream[row], requests.say("model", row), requests.say("id", row)],
       ...[requests.responses[row], requests.say("faults", row), requests.say("text", row)],
-      button("Frames", goTo(() => showRequest(model, view, row))),
+      button(
+        "Frames",
+        goTo(() => showRequest(model, view, row)),
+      ),
     ]);
-    const heading = ["since", "connection", "stream", "model", "id", "responses", "faults", "tensors and parameters", ""];
+    const heading = [
+      "since",
+      "connection",
+      "stream",
+      "model",
+      "id",
+      "responses",
+      "faults",
+      "tensors and parameters",
+      "",
+    ];
     const summary = `${many(open.length, "request")} in flight${open.length > rows.length ? `, the oldest ${rows.length} listed` : ""}`;
     // The watchdog's own list says no more than this one, unless the recording lacks those requests.
     if (open.length >= finding.evidence.in_flight?.length) card.querySelector("[aria-label='in flight']")?.remove();

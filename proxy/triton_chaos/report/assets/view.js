@@ -76,12 +76,9 @@ class View extends EventTarget {
     if (this.#due) return;
     this.#due = true;
     requestAnimationFrame(() => {
-      const start = performance.now();
       this.#due = false;
       this.width = Math.max(50, byId("charts").clientWidth - GUTTER - MARGIN);
       this.dispatchEvent(new Event("draw"));
-      performance.clearMeasures("draw");
-      performance.measure("draw", { start });
     });
   }
 
@@ -93,10 +90,11 @@ class View extends EventTarget {
 
 /** A cleared context that counts in CSS pixels. */
 function freshContext(canvas) {
-  const { clientWidth, clientHeight } = canvas;
-  canvas.width = Math.round(clientWidth * devicePixelRatio);
-  canvas.height = Math.round(clientHeight * devicePixelRatio);
+  const [width, height] = [canvas.clientWidth, canvas.clientHeight].map((each) => Math.round(each * devicePixelRatio));
+  if (canvas.width !== width || canvas.height !== height) Object.assign(canvas, { width, height });
   const context = canvas.getContext("2d");
+  context.resetTransform();
+  context.clearRect(0, 0, width, height);
   context.scale(devicePixelRatio, devicePixelRatio);
   context.font = `11px ${getComputedStyle(canvas).fontFamily}`;
   context.textBaseline = "middle";
@@ -116,6 +114,7 @@ function drawOnAxis(view, context, draw) {
     context.fillRect(clamp(Math.floor(view.x(t)), 0, 1e5), 0, width, height);
   };
   context.save();
+  context.beginPath();
   context.rect(GUTTER, 0, view.width, height);
   context.clip();
   for (const t of gridTimes(view).times) rule(t, "band", 1);
@@ -163,7 +162,12 @@ function onDrag(element, pressed, moved, clicked) {
 function makeInteractive(view, canvas, find) {
   const tooltip = byId("tooltip");
   const pan = (from, to, before) => view.pan(before - view.from + view.timeAt(from) - view.timeAt(to));
-  onDrag(canvas, () => view.from, pan, (x, y) => find(x, y)?.click?.());
+  onDrag(
+    canvas,
+    () => view.from,
+    pan,
+    (x, y) => find(x, y)?.click?.(),
+  );
   canvas.onpointerleave = () => (tooltip.hidden = true);
   canvas.onpointermove = (event) => {
     const lines = (!event.buttons && find(event.offsetX, event.offsetY)?.lines.filter(Boolean)) || [];
