@@ -287,7 +287,7 @@ class FrameReader(Reader):
         elif (stream := self.streams.get(stream_id)) is not None:
             flow = stream.flows[1 - self.sender]
             flow.credit += increment
-            metered = flow.owed or flow.valves or flow.throttles or flow.lane is not None
+            metered = flow.owed or flow.valves or flow.throttles or (flow.lane and not flow.lane.empty)
             if relay.diverged and (metered or ledger.clamped or stream.id != stream.server_id):
                 flow.owed += increment
                 self.take(stop, relay.cause)
