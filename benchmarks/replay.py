@@ -1,14 +1,19 @@
 """How often does `replay --wire` make a recorded failure happen again?
 
     python benchmarks/replay.py [--tries 10] [--seconds 30] [--only fault|control] [CASE ...]
+    python benchmarks/replay.py --cost
 
 Each try makes a new recording on one fresh server, and loops it on another with no client code and no fault.
 The control does the same with a recording of the same workload without the fault.
 """
 
 import argparse
+import json
 import logging
+import os
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -76,6 +81,29 @@ def measure(case: str, control: bool, tries: int, seconds: float) -> None:
     )
 
 
+def measure_cost() -> None:
+    """Whether memory grows with the recording."""
+    for size, calls in ((16, 1000), (16, 4000), (2**18, 125), (2**18, 500)):
+        tensor = {"name": "INPUT", "datatype": "UINT8", "shape": [size]}
+        workload = Workload(kind="grpc_unary", model="echo", connections=4, calls=calls, inputs=[tensor])
+        with tempfile.TemporaryDirectory() as folder, TritonServer("2.51", models=["echo"]) as server:
+            with (
+                ChaosProxy(server, record=folder) as proxy,
+                WorkloadRun([workload], grpc_address=proxy.grpc_address, duration=300) as clients,
+            ):
+                clients.wait()
+            options = ["--upstream", server.grpc_address, "--speed", "max", "--json"]
+            command = [sys.executable, "-m", "triton_chaos", "replay", folder, *options]
+            with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+                result, usage = json.load(process.stdout), os.wait4(process.pid, 0)[2]
+            stored = sum(path.stat().st_size for path in Path(folder).iterdir())
+        print(
+            f"{result['requests']} requests, {stored / 2**20:.0f} MiB: {result['matched']} matched,"
+            f" {usage.ru_utime + usage.ru_stime:.1f} s of CPU, {usage.ru_maxrss / 1024:.0f} MiB at the peak",
+            flush=True,
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -84,7 +112,11 @@ def main() -> None:
     parser.add_argument("--tries", type=int, default=10)
     parser.add_argument("--seconds", type=float, default=30)
     parser.add_argument("--only", choices=["fault", "control"])
+    parser.add_argument("--cost", action="store_true", help="measure memory and CPU instead")
     options = parser.parse_args()
+    if options.cost:
+        measure_cost()
+        return
     if unknown := set(options.cases) - CASES.keys():
         parser.error(f"unknown case {unknown.pop()!r}")
     logging.disable(logging.ERROR)

@@ -87,6 +87,8 @@ def test_an_upstream_that_is_never_reached_is_an_error_and_no_difference(recordi
                 replay(recording, f"127.0.0.1:{closed.getsockname()[1]}", filter=Filter(types=kind))
     with pytest.raises(RunError, match="--http-upstream"):
         replay(recording, server.grpc_address)
+    with pytest.raises(RunError, match="other than SETTINGS"):
+        replay(recording, server.http_address, filter=Filter(types="unary"))
 
 
 def test_it_reaches_an_upstream_over_tls(recording, recorded, tmp_path):

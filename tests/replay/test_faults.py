@@ -128,4 +128,4 @@ def test_a_call_that_is_never_answered_differs_after_the_timeout(recorded):
         unary(proxy.grpc_address, sums(count=1))
     with recorded(faults=["delay:time=1h"]) as hung:
         result = fast(proxy.recording, hung.grpc_address, timeout=1)
-    assert [each.message for each in result.differences] == ["status unanswered after 1s, recorded OK"]
+    assert [each.message for each in result.differences] == ["status UNANSWERED (silent for 1s), recorded OK"]

@@ -146,7 +146,7 @@ def _progress(replay: Replay) -> Iterator[Progress]:
     playing, share, length = False, 0.0, 0.0
 
     def stop(*_: object) -> None:
-        if not playing:
+        if replay.stopped or not playing:
             raise KeyboardInterrupt
         replay.stopped = True
 

@@ -4,7 +4,7 @@ The names below are public. Beneath them, traffic flows one way:
 
     script       turns one leg of a recording into `actions`, as `selection` and `payload` allow
     player       deals the actions to a lane for each call and each connection, a bounded way ahead
-    *_lane       perform them on a `channel` to a ChaosProxy, each when its time and its anchor have come
+    *_lane       perform them as a `live_call` on a `channel`, each when its time and its anchor have come
     judge        compares the live `answers` with the recorded ones, and counts them into the `result`
 
 Both modes run on the same frame-level channels. grpcio and aiohttp choose their own connections, answer pings

@@ -7,22 +7,16 @@ open is half-closed and read to its end. Every wait for the server is bounded, a
 import math
 import time
 from dataclasses import dataclass, field
+from functools import partial
 
-from triton_chaos.record.calls import Call
-from triton_chaos.record.messages import Message
-from triton_chaos.record.pieces import Fading, Piece
+from triton_chaos.record.pieces import Fading
 from triton_chaos.replay import actions
-from triton_chaos.replay.actions import HEADED, OVER, Action, Anchor, Mark, Open, Send, Step
-from triton_chaos.replay.answers import Outcome, is_from_proxy, read_answer
-from triton_chaos.replay.channel import Channel
-from triton_chaos.replay.channel2 import Http2Channel
+from triton_chaos.replay.actions import OVER, Action, Anchor, Finish, Mark, Open, Send, Step
 from triton_chaos.replay.judge import BY_FAULT, LIVE, RECORDED, Judge
 from triton_chaos.replay.link_lane import LinkLane
-from triton_chaos.replay.payload import Payload, has_body
-from triton_chaos.replay.role import Progress
+from triton_chaos.replay.live_call import LiveCall
+from triton_chaos.replay.payload import Payload
 from triton_chaos.replay.stage import Lane, Moment, Stage
-from triton_chaos.units import format_time
-from triton_chaos.wire.http2 import frames
 from triton_chaos.wire.limits import MIB
 
 ANCHOR_SECONDS = 2.0
@@ -51,58 +45,33 @@ class Copy:
 
 
 class CallLane(Lane):
-    _channel: Channel
-    _call: Call
+    _live: LiveCall
 
     def __init__(self, stage: Stage, opening: Open, copy: Copy) -> None:
         super().__init__(stage, opening.t)
         self.opening, self._copy = opening, copy
-        self.parked = False
+        self.parked = self._opened = False
         self._link = copy.links[opening.link]
         self._link.calls[opening.lane] = self
         self._link_actions = self._link.pushed
         self._previous = copy.calls.get(opening.after.call) if opening.after else None
         self._streamed = opening.headers.endpoint == "stream"
-        self._judge = Judge(opening, stage.plan, stage.result, self._altered)
-        self._progress = Progress()
+        self._judge = Judge(opening, stage.plan, stage.result, lambda: self._live.altered)
         self._behind = 0.0
         """Responses that were awaited in vain, and that later anchors do not wait for again."""
-        self._opened = self._half_closed = self._gave_up = False
-        self._thirst = HEADED
-        """The server gets the credit that it needs in order to come this far."""
-        self._request: tuple[Payload, memoryview] | None = None
-        self._unfinished_request = False
+        self._unsent: memoryview | None = None
+        """The rest of the request that is under way."""
+        self._broken_off = False
+        """That request was never whole in the recording."""
         self._sequences: set[int] = set()
-        self._error: str | None = None
-        self._finish: actions.Finish | None = None
+        self._finish: Finish | None = None
 
     async def reached(self, anchor: Anchor) -> Moment:
         """Waits on behalf of another lane."""
         await self._wait(lambda: self.done or (anchor.mark < OVER and self.performed >= anchor.performed))
-        if not self.done and self._opened:
+        if self._opened and not self.done:
             await self._reach(anchor.mark, anchor.t)
-        return anchor.t, max(self.moment[1], self._progress.t)
-
-    # The channel's listener.
-
-    def see(self, piece: Piece) -> None:
-        self._progress.see(piece)
-
-    def respond(self, message: Message) -> None:
-        if message.complete:
-            self._progress.respond()
-            if self.stage.plan.compare or self._call.response_headers.failed:  # type: ignore[union-attr]
-                answer = read_answer(message, self._call)
-                self._error = None if self._streamed else answer.error
-                if not is_from_proxy(self._error):
-                    self._judge.answered(LIVE, answer)
-
-    def look(self) -> None:
-        if HEADED < self._thirst > self._progress.mark and isinstance(self._channel, Http2Channel):
-            self._channel.unblock(self._call.stream)
-        self.signal.notify()
-
-    # The lane.
+        return anchor.t, max(self.moment[1], self._live.progress.t if self._opened else 0)
 
     async def _begin(self) -> bool:
         stage, opening, link = self.stage, self.opening, self._link
@@ -126,25 +95,23 @@ class CallLane(Lane):
 
     async def _open(self) -> None:
         headers, first = self.stage.headers[self._link.protocol](self.opening.headers), self.opening.first
-        bodiless = self._link.protocol == "http" and not has_body(headers)
         if first and not self._streamed:
-            self._unfinished_request = True
             for name, value in self._render(first).items():
                 headers = headers.replace(name, value)
-        self._channel = await self._link.channel()
-        self._half_closed = bodiless
-        self._call = self._channel.open(headers, self, bodiless=bodiless)
+        channel = await self._link.channel()
+        self._live = LiveCall(self.stage, channel, headers, self.signal, partial(self._judge.answered, LIVE))
         self._opened = True
 
     async def _perform(self, action: Action) -> bool:
         if isinstance(action, actions.Expect):
             self._judge.answered(RECORDED, action.answer)
-            ahead = action.mark[0] - self._behind - self._progress.mark[0]
+            ahead = action.mark[0] - self._behind - self._live.progress.mark[0]
             if ahead > _AHEAD_RESPONSES or self._judge.held > _AHEAD_BYTES:
-                await self._reach(action.mark, action.t, thirsty=True)
+                self._live.allow(action.mark)
+                await self._reach(action.mark, action.t)
         elif isinstance(action, actions.Doubt):
             self._judge.doubt = self._judge.doubt or action.reason
-        elif isinstance(action, actions.Finish):
+        elif isinstance(action, Finish):
             if self.stage.plan.wire and not action.outcome.whole:
                 await self._await(action)
             self._finish = action
@@ -157,49 +124,37 @@ class CallLane(Lane):
                 self.moment = (action.t, time.monotonic())
         return self._finish is None
 
-    async def _reopen(self, t: float) -> None:
-        await self._wait(lambda: False, self.stage.due(t))
-        if not self.stage.ending:
-            self._judge.doubt, self._behind = BY_FAULT, math.inf
-            await self._open()
-
     async def _act(self, step: Step) -> None:
-        if isinstance(step, Send):
-            await self._send(step)
-        elif isinstance(step, actions.Park):
-            self.parked = True
-            self._link.signal.notify()
-            await self._wait(lambda: self._link.closed)
-        elif self._ended:
-            return
-        elif isinstance(step, actions.Reset):
-            self._channel.reset(self._call.stream, step.code)
-        elif isinstance(step, actions.Credit) and isinstance(self._channel, Http2Channel):
-            self._channel.grant(self._call.stream, step.increment)
-        elif isinstance(step, actions.HalfClose):
-            self._half_close()
+        match step:
+            case Send():
+                await self._send(step)
+            case actions.HalfClose():
+                self._live.half_close()
+            case actions.Reset():
+                self._live.reset(step.code)
+            case actions.Credit():
+                self._live.grant(step.increment)
+            case actions.Park():
+                self.parked = True
+                self._link.signal.notify()
+                await self._wait(lambda: self._link.closed)
 
     async def _end(self) -> None:
         if not self._opened:
             return
-        held = self._judge.held
-        self.stage.hold(1, held)
-        try:
-            await self._drain()
-        finally:
-            self.stage.hold(-1, -held)
-        live = Outcome.of(self._call, self._error)
-        trouble = self._channel.trouble or (live.error if is_from_proxy(live.error) else None)
-        if trouble or not self._cut_by_fault():
-            self.stage.note_contact(self._link.protocol, trouble)
-        if self._gave_up:
-            live = Outcome(f"unanswered after {format_time(self.stage.plan.timeout)}")
-        self.stage.result.statuses["UNANSWERED" if self._gave_up else live.status] += self.opening.counted
-        if self._finish:
-            self.moment = (self._finish.t, time.monotonic())
+        stage, live, held = self.stage, self._live, self._judge.held
+        stage.hold(1, held)
+        await self._drain()
+        stage.hold(-1, -held)
+        if live.trouble or not live.cut_by_fault:
+            stage.note_contact(self._link.protocol, live.trouble)
+        if self.opening.counted:
+            stage.result.statuses[live.outcome.status] += 1
+        if finish := self._finish:
+            self.moment = (finish.t, time.monotonic())
             self._link.moment = max(self._link.moment, self.moment)
-            self._judge.finish(self._finish.outcome, live, cut_by_fault=self._cut_by_fault())
-            if self._judge.doubt or self._altered() or not (live.whole and self._finish.outcome.whole):
+            self._judge.finish(finish.outcome, live.outcome, cut_by_fault=live.cut_by_fault)
+            if self._judge.doubt or live.altered or not (live.outcome.whole and finish.outcome.whole):
                 for sequence in self._sequences:
                     self._copy.broken_sequences[sequence] = None
                     self._copy.broken_sequences.retire(sequence)
@@ -211,127 +166,92 @@ class CallLane(Lane):
 
     # Waiting.
 
-    @property
-    def _ended(self) -> bool:
-        return self._call.ended is not None
-
     async def _await(self, step: Step) -> None:
         """Until its time has come."""
-        since = None
+        live, since = self._live, None
         if self.stage.anchored or isinstance(step, actions.Reset):
-            await self._reach(step.mark, step.mark_t, thirsty=True)
+            live.allow(step.mark)
+            await self._reach(step.mark, step.mark_t)
             since = self.moment
             if step.mark_t > since[0]:
-                overtaken = self._progress.mark[0] > step.mark[0]
-                since = (step.mark_t, -math.inf if overtaken else self._progress.t)
-        await self._wait(lambda: self._ended, self.stage.due(step.t, since))
+                overtaken = live.progress.mark[0] > step.mark[0]
+                since = (step.mark_t, -math.inf if overtaken else live.progress.t)
+        await self._wait(lambda: live.ended, self.stage.due(step.t, since))
 
     async def _follow(self, anchor: Anchor | None) -> None:
         if anchor and (previous := self._copy.calls.get(anchor.call)):
             await previous.reached(anchor)
 
-    async def _reach(self, mark: Mark, t: float, *, thirsty: bool = False) -> None:
-        """With `thirsty`, the server gets the credit that it needs to get there."""
-        progress = self._progress
-        if progress.mark >= mark or self._ended:
-            self._behind = self._behind if self._behind == math.inf else 0
-            return
+    async def _reach(self, mark: Mark, t: float) -> None:
+        """The patience starts again with each sign of life."""
+        live, progress = self._live, self._live.progress
+        if progress.mark >= mark and self._behind < math.inf:
+            self._behind = 0
         patience = min(self.stage.plan.timeout, ANCHOR_SECONDS + 2 * max(0, t - self.moment[0]))
         target = (mark[0] - self._behind, mark[1])
-        if thirsty:
-            self._thirst = mark
-            self.look()
-        while progress.mark < target and not self._ended and not self.stage.ending:
+
+        def arrived() -> bool:
+            return progress.mark >= target or live.ended or self.stage.ending
+
+        while not arrived():
             before = progress.mark
-            arrived = lambda: progress.mark >= target or self._ended  # noqa: E731
-            if not await self._wait(arrived, time.monotonic() + patience) and progress.mark == before:
-                self.stage.result.late_anchors += not self.stage.ending
+            await self._wait(arrived, time.monotonic() + patience)
+            if progress.mark == before and not arrived():
+                self.stage.result.late_anchors += 1
                 self._behind = mark[0] - progress.mark[0] + bool(mark[1])
-                break
+                return
 
     async def _drain(self) -> None:
         """The timeout starts again with each sign of life, until the answer is longer than the recorded one."""
-        finish, progress = self._finish, self._progress
-        self._thirst = OVER
-        self.look()
-        if self._request and self._request[0].complete and self._unfinished_request:
-            await self._write(self._request[1], last=not self._streamed)
-        elif self._unfinished_request and not self._ended:
-            self._channel.reset(self._call.stream, frames.CANCEL)
-        self._half_close()
+        live, finish, progress = self._live, self._finish, self._live.progress
+        live.allow(OVER)
+        if self._broken_off and not live.half_closed:
+            live.reset()
+        elif self._unsent is not None:
+            await live.write(self._unsent, last=not self._streamed)
+        live.half_close()
         patience = self.stage.plan.timeout
         patience += max(0, finish.t - self.moment[0]) if finish and finish.outcome.whole else 0
         deadline = time.monotonic() + patience
-        while not await self.stage.clock.wait(self.signal, lambda: self._ended, deadline):
+        while not await self.stage.clock.wait(self.signal, lambda: live.ended, deadline):
             if finish and progress.mark[0] <= finish.mark[0] and progress.t + patience > deadline:
                 deadline = progress.t + patience
             else:
-                self._give_up()
-
-    def _give_up(self) -> None:
-        self._gave_up = True
-        self._channel.reset(self._call.stream, frames.CANCEL)
+                live.give_up()
 
     # Sending.
 
     def _render(self, payload: Payload) -> dict[str, str]:
         data, changes = payload.render(self._copy.sequence_id(payload.sequence))
-        self._request = payload, memoryview(data)
+        self._unsent, self._broken_off = memoryview(data), not payload.complete
         return changes
 
     async def _send(self, step: Send) -> None:
-        payload = step.payload
         if not step.start:
             await self._follow(step.follows)
-            if self._request is None:
-                self._render(payload)
-            if payload.sequence is not None:
-                (self._sequences.discard if payload.sequence_end else self._sequences.add)(payload.sequence)
-                if payload.sequence in self._copy.broken_sequences:
-                    self._judge.doubt = self._judge.doubt or _BROKEN_SEQUENCE
-            if self._streamed:
-                self._judge.asked(step.t, payload.model, payload.id, zeroed=payload.zeroed)
-        assert self._request
-        rest = self._request[1]
-        size = len(rest) if step.stop is None else step.stop - step.start
-        self._request = None if step.stop is None else (payload, rest[size:])
-        self._unfinished_request = step.stop is not None or not payload.complete
-        await self._write(rest[:size], last=step.last)
+            self._note_request(step.payload, step.t)
+        if self._unsent is None:
+            self._render(step.payload)
+        assert self._unsent is not None
+        size = len(self._unsent) if step.stop is None else step.stop - step.start
+        data, self._unsent = self._unsent[:size], None if step.stop is None else self._unsent[size:]
+        await self._live.write(data, last=step.last)
 
-    async def _write(self, data: memoryview, *, last: bool) -> None:
-        channel, stream = self._channel, self._call.stream
-        while not self._ended:
-            size = channel.room(stream)
-            if size or not data:
-                channel.send(stream, data[:size], last=last and size >= len(data))
-                data = data[size:]
-                if not data:
-                    self._half_closed |= last
-                    return
-                continue
-            deadline = time.monotonic() + self.stage.plan.timeout
-            if not await self.stage.clock.wait(
-                self.signal, lambda: self._ended or channel.room(stream), deadline
-            ):
-                self._give_up()
-
-    def _half_close(self) -> None:
-        if not (self._half_closed or self._ended):
-            self._half_closed = True
-            self._channel.send(self._call.stream, b"", last=True)
-
-    # The replay's own faults.
+    def _note_request(self, payload: Payload, t: float) -> None:
+        if payload.sequence is not None:
+            (self._sequences.discard if payload.sequence_end else self._sequences.add)(payload.sequence)
+            if payload.sequence in self._copy.broken_sequences:
+                self._judge.doubt = self._judge.doubt or _BROKEN_SEQUENCE
+        if self._streamed:
+            self._judge.asked(t, payload.model, payload.id, zeroed=payload.zeroed)
 
     def _needs_new_stream(self) -> bool:
         """As a client would, it carries on with its other requests after a fault has ended their stream."""
-        plan = self.stage.plan
-        return self._streamed and self._ended and not plan.wire and (not plan.compare or self._cut_by_fault())
+        plan, live = self.stage.plan, self._live
+        return self._streamed and live.ended and not plan.wire and (not plan.compare or live.cut_by_fault)
 
-    def _altered(self) -> bool:
-        return self.stage.witness.altered(self._channel.address, self._call.stream)
-
-    def _cut_by_fault(self) -> bool:
-        if not self._ended or (Outcome.of(self._call, None).whole and not self._altered()):
-            return False
-        witness = self.stage.witness
-        return self._channel.refused or witness.touched(self._channel.address, self._call.stream)
+    async def _reopen(self, t: float) -> None:
+        await self._wait(lambda: False, self.stage.due(t))
+        if not self.stage.ending:
+            self._judge.doubt, self._behind = BY_FAULT, math.inf
+            await self._open()

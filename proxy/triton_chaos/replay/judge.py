@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Final
 
+from triton_chaos.record.masking import mask_text
 from triton_chaos.replay.actions import Open
 from triton_chaos.replay.answers import Answer, Outcome, difference
 from triton_chaos.replay.plan import Plan
@@ -21,6 +22,7 @@ RECORDED, LIVE = 0, 1
 BY_FAULT: Final = "a fault of this replay acted on it"
 NO_VALUES: Final = "tensor contents are not in the recording, so no values were compared"
 _CUT_SHORT = "the recording has no whole answer: it was cancelled, cut off or still in flight"
+_OUT_OF_STEP = "too many responses were out of step, so not all values were compared"
 _NOT_COMPARED = "comparing is off"
 _UNPAIRED, _UNPAIRED_BYTES = 4096, 256 * MIB
 _HOPELESS = 8
@@ -35,6 +37,8 @@ class _Group:
     zeroed: bool = False
     """The inputs were not the recorded ones, so only the status says anything."""
     valueless: bool = False
+    out_of_step: bool = False
+    """One side ran too far ahead for its responses to be held, so they are only counted."""
     responses: list[int] = field(default_factory=lambda: [0, 0])
     finals: list[int] = field(default_factory=lambda: [0, 0])
     errors: list[str | None] = field(default_factory=lambda: [None, None])
@@ -72,7 +76,7 @@ class Judge:
         group.finals[side] += answer.final
         group.errors[side] = group.errors[side] or answer.error
         group.valueless |= answer.outputs is None
-        if not group.zeroed:
+        if not (group.zeroed or group.out_of_step):
             self._pair(group, side, answer)
         if self._streamed and 0 < group.requests <= min(group.finals):
             self._settle(group)
@@ -138,7 +142,7 @@ class Judge:
         answer, other = group.unpaired[side].popleft(), group.unpaired[1 - side]
         self.held -= answer.size
         if not other:
-            self.doubt = self.doubt or "too many responses were out of step"
+            group.out_of_step = True
             return
         chosen, first = 0, None
         for index, partner in enumerate(other):
@@ -172,6 +176,7 @@ class Judge:
             self._differ(group, found, count)
             group.requests = max(0, group.requests - count)
         reason = excuse or lacking or (NO_VALUES if group.zeroed or group.valueless else None)
+        reason = reason or (_OUT_OF_STEP if group.out_of_step else None)
         if not reason:
             self._result.matched += group.requests
         elif group.requests:
@@ -192,4 +197,4 @@ class Judge:
         result.differed += count
         if len(result.differences) < LISTED_DIFFERENCES:
             where = (group.t, call.conn, call.stream, call.headers.method)
-            result.differences.append(Difference(*where, group.model, group.id, message))
+            result.differences.append(Difference(*where, group.model, group.id, mask_text(message)))

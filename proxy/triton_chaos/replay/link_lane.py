@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from triton_chaos.errors import RunError
 from triton_chaos.replay.actions import AckDelay, Action, Close, Connect, Control
 from triton_chaos.replay.channel import Channel, Http1Channel
-from triton_chaos.replay.channel2 import Http2Channel
+from triton_chaos.replay.http2_channel import Http2Channel
 from triton_chaos.replay.stage import AHEAD_ACTIONS, Lane, Stage
 from triton_chaos.wire.http2 import frames
 
@@ -109,6 +109,8 @@ class LinkLane(Lane):
     async def _end(self) -> None:
         await self.stage.clock.wait(self.signal, lambda: not self.calls)
         self._hang_up(reset=False)
+        if self._channels and (trouble := self._channels[-1].trouble):
+            self.stage.note_contact(self.protocol, trouble)
 
     def _clean_up(self) -> None:
         self._channels.clear()

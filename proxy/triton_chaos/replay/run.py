@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from triton_chaos.address import Address
-from triton_chaos.errors import InputError, ServerFailure
+from triton_chaos.errors import InputError, RunError, ServerFailure
 from triton_chaos.record.filters import Filter
 from triton_chaos.record.recording import Recording, anchored
 from triton_chaos.record.scan import Scan
@@ -131,19 +131,31 @@ class Replay:
         chosen = Selection(self.path, self.plan)
         with contextlib.ExitStack() as stack:
             server = proxy.upstream
-            if not isinstance(server, str) and (server.pid is None or server.exit == "stopped"):
+            if not isinstance(server, str) and (server.pid is None or server.exit is not None):
                 stack.enter_context(server)
             thread = stack.enter_context(contextlib.closing(LoopThread()))
             stack.enter_context(proxy)
             stage = thread.call(self._stage)
             playing = thread.call(lambda: asyncio.ensure_future(self._play(stage, chosen, progress)))
             stack.callback(lambda: thread.run(self._clear(stage, playing)))
-            thread.run(asyncio.wait_for(playing, None))
-            if proxy.watch and not self._over:
-                with contextlib.suppress(ServerFailure):
-                    proxy.assert_healthy()
+            try:
+                thread.run(asyncio.wait_for(playing, None))
+            except RunError:
+                # A server that the first calls brought down is out of reach for the later ones.
+                was_up = result.statuses or not isinstance(server, str)
+                if not (was_up and self._look()):
+                    raise
+            else:
+                self._look()
         result.findings, result.faults = proxy.findings, proxy.summary()["faults"]
         return result
+
+    def _look(self) -> bool:
+        """Has the watchdog look once more, before any call is dropped. Whether the server has failed."""
+        if self._proxy.watch and not self._over:
+            with contextlib.suppress(ServerFailure):
+                self._proxy.assert_healthy()
+        return any(each.kind in _FATAL for each in self._proxy.findings)
 
     @property
     def _over(self) -> bool:

@@ -11,6 +11,7 @@ from collections import deque
 from triton_chaos.record.calls import Call
 from triton_chaos.record.http2 import Http2Decoder, Windows
 from triton_chaos.record.pieces import Piece
+from triton_chaos.replay.answers import is_from_proxy
 from triton_chaos.replay.channel import Channel, Listener
 from triton_chaos.replay.clock import Clock
 from triton_chaos.wire.headers import Headers
@@ -143,8 +144,9 @@ class Http2Channel(Channel):
             self._acknowledge(piece)
         elif kind == frames.GOAWAY:
             self.usable = False
-            if piece.data[4:8] == frames.WORD.pack(frames.CONNECT_ERROR):
-                self.trouble = piece.data[8:].decode(errors="replace")
+            debug = piece.data[8:].decode(errors="replace")
+            if piece.data[4:8] == frames.WORD.pack(frames.CONNECT_ERROR) or is_from_proxy(debug):
+                self.trouble = debug
             self.signal.notify()
         elif kind == frames.RST_STREAM:
             self._sending.discard(piece.stream)
