@@ -156,7 +156,7 @@ class TestStuckStream:
     def test_a_half_closed_stream_has_to_end(self):
         w = Watched()
         w.produce(w.stream(messages.request("m"), end=True))
-        assert w.wait(LIMIT - 1) == []
+        assert w.wait(LIMIT) == []
         assert w.wait(3 * LIMIT) == ["stuck_stream: m"]
 
     def test_also_once_all_its_requests_have_finished(self):
@@ -211,6 +211,17 @@ class TestNoFalseAlarms:
             w.wait(LIMIT - 2)
             w.answer(stream)
         assert w.wait(LIMIT) == []
+
+    def test_streams_without_responses_that_end_in_turn(self):
+        w = Watched()
+        w.traffic.learn("m", decoupled=True)
+        streams = [w.stream(*[messages.request("m")] * 3, end=True) for _ in range(8)]
+        for _ in range(24):
+            w.wait(LIMIT // 3)
+            w.server.answer(streams.pop(0))
+            streams.append(w.stream(*[messages.request("m")] * 3, end=True))
+        assert w.findings == []
+        assert w.wait(2 * LIMIT) == ["stuck_stream: m"]
 
     def test_a_request_that_waits_for_a_long_generation(self):
         w = Watched()

@@ -46,6 +46,11 @@ class Progress:
                 self._of_model[model] = max(self._of_model.get(model, 0.0), tally.answered_at)
                 self.of_endpoint[endpoint] = max(self.of_endpoint.get(endpoint, 0.0), tally.answered_at)
 
+    def credit(self, model: str | None, now: float) -> None:
+        """Counts work that shows in no tally."""
+        if model in self.asked:
+            self._of_model[model] = now
+
     def last(self, model: str | None) -> float:
         """When that model last produced a result."""
         return self._of_model.get(model if model in self.asked else OTHER_MODELS, -math.inf)

@@ -41,6 +41,8 @@ class Survey:
     runaway: dict[str | None, list[Asked]] = field(default_factory=dict)
     held: Counter[tuple[kserve.Endpoint, str | None]] = field(default_factory=Counter)
     """How many requests without a response a fault or their client holds up."""
+    newcomers: Counter[str | None] = field(default_factory=Counter)
+    """By model: how many without a response came after its oldest request became that."""
     unsure: set[str] = field(default_factory=set)
     """Models that are late unless they are decoupled, which is not known yet."""
 
@@ -88,9 +90,7 @@ class Traffic:
     def survey(self, survey: Survey) -> Iterator[None]:
         """Fills it in, pausing after every few hundred requests so that the relay can run."""
         self.progress.update()
-        for times in (self._held_at, self._half_closed_at):
-            for call in [call for call in times if call.done]:
-                del times[call]
+        self._let_go(survey.now)
         self.first_unanswered = {
             model: asked
             for model, asked in self.first_unanswered.items()
@@ -106,6 +106,14 @@ class Traffic:
                     work = 0
                     yield
         self._find_overtaken(survey)
+
+    def _let_go(self, now: float) -> None:
+        """A half-closed stream that ends in good order is progress, even if it never had a response."""
+        self._held_at = {call: at for call, at in self._held_at.items() if not call.done}
+        for call in [call for call in self._half_closed_at if call.done]:
+            del self._half_closed_at[call]
+            if _has_ended(call, SERVER) and not call.headers.get("grpc-timeout"):
+                self.progress.credit(call.model, now)
 
     def client_left(self, connection: Connection) -> None:
         """A client that gives up between two surveys would take the blocker's name with it."""
@@ -125,8 +133,13 @@ class Traffic:
         """Returns how many requests it has."""
         if call.endpoint is None or call.done or _has_ended(call, SERVER):
             return 0
+        if call.endpoint == "stream" and _has_ended(call, CLIENT):
+            self._half_closed_at.setdefault(call, survey.now)
         requests = []
         for request in call.requests:
+            front = self._fronts.get(request.model)
+            if front and request.started > front.since and not request.responses:
+                survey.newcomers[request.model] += 1
             if not (is_held or request.withheld):
                 requests.append(request)
             elif not request.responses:
@@ -183,9 +196,8 @@ class Traffic:
 
     def _look_at_quiet(self, call: Call, requests: list[Request], heard_at: float, survey: Survey) -> None:
         """A call of many responses has to go on, or to end."""
-        if call.endpoint == "stream" and _has_ended(call, CLIENT):
-            half_closed_at = self._half_closed_at.setdefault(call, survey.now)
-            heard_at = max(heard_at, half_closed_at - self._options.stall_after / 2)
+        if call in self._half_closed_at:
+            heard_at = max(heard_at, self._half_closed_at[call])
             # With all its requests answered, a blank one stands for the stream.
             late = requests or [Request(call.model, "", b"", call.started, Tally())]
         else:
@@ -220,7 +232,7 @@ class Traffic:
             if front is None or front.request is not first.request:
                 front = _Front(first.request, survey.now, asked)
             self._fronts[model] = front
-            later = sum(each.request.started > front.since and not each.request.responses for each in others)
+            later = survey.newcomers[model]
             overtaken = asked - front.asked > later and self.progress.last(model) > front.since
             if overtaken and survey.now - front.since >= self._options.stall_after:
                 survey.stuck.setdefault(model, []).append(first)

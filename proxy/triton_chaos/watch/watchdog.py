@@ -74,9 +74,9 @@ class Watchdog:
 
     async def stop(self) -> None:
         """Reports a death that has already happened, and looks for no more hangs."""
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        # Before Python 3.12, `wait_for` swallows a cancellation that coincides with its result.
+        while running := [task for task in self._tasks if task.cancel()]:
+            await asyncio.wait(running, timeout=TICK)
         await self._loss.confirm()
         await self._life.conclude()
         self._life.log.close()
