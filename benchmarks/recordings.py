@@ -1,4 +1,4 @@
-"""What large recordings cost to inspect, report and export. Prints the tables of docs/sharing.md.
+"""What large recordings cost to inspect, report and export. Prints the table of docs/sharing.md.
 
     python benchmarks/recordings.py [--scale 0.1]
 
@@ -128,7 +128,7 @@ def main() -> None:
             large = record(server, scratch / "large", workload("grpc_unary", "echo", 4 * MIB, calls=4))
         frames = sum(1 for _ in Recording(small).frames())
         print(
-            "| Recording | `inspect` | `report` | `export --blank-tensors` | Page | Loads in | Redraw | Load average |"
+            "| Recording | `inspect` | `report` | `export --blank-tensors` | Page | Load | Redraw | Load average |"
         )
         for seed, copies in ((small, 1e6 / frames), (large, 1024 * MIB / size_of(large))):
             for share in (0.25, 1):
