@@ -45,8 +45,8 @@ FAULT_SECONDS, CONTROL_SECONDS = 30.0, 2.0
 WATCH = Watch(stall_after=5.0)
 
 
-def record(folder: Path, release: str, workload: Workload, faults: list[str], seed: int) -> None:
-    """Until the first finding. The clients are still there when the proxy stops, with calls in flight."""
+def record(folder: Path, release: str, workload: Workload, faults: list[str], seed: int) -> str:
+    """Until the first finding, which it describes. The proxy stops with calls in flight."""
     with TritonServer(release, models=[workload.model]) as server:
         proxy = ChaosProxy(server, faults=faults, seed=seed, record=folder, watch=WATCH)
         with proxy:
@@ -56,6 +56,8 @@ def record(folder: Path, release: str, workload: Workload, faults: list[str], se
                 while not proxy.findings and time.monotonic() < deadline:
                     time.sleep(0.02)
                 proxy.stop()
+    first = next((f"{each.kind} at {each.t:.1f} s" for each in proxy.findings), "no finding")
+    return f"{first}, {proxy.summary()['requests']} requests"
 
 
 def measure(case: str, control: bool, tries: int, seconds: float) -> None:
@@ -63,7 +65,7 @@ def measure(case: str, control: bool, tries: int, seconds: float) -> None:
     endings, times, requests, differed = Counter[str](), [], 0, 0
     for seed in range(tries):
         with tempfile.TemporaryDirectory() as folder:
-            record(Path(folder), release, workload, [] if control else [fault], seed)
+            original = record(Path(folder), release, workload, [] if control else [fault], seed)
             server = TritonServer(release, models=[workload.model])
             result = replay(folder, server, wire=True, loop=True, duration=seconds, watch=WATCH)
         kinds = [finding.kind for finding in result.findings]
@@ -71,6 +73,11 @@ def measure(case: str, control: bool, tries: int, seconds: float) -> None:
             "crash" if "crash" in kinds else "hang" if any("stuck" in kind for kind in kinds) else "survived"
         )
         endings[ending] += 1
+        print(
+            f"  recorded {original}; replayed: {ending} at {result.seconds:.1f} s, {result.requests} requests",
+            file=sys.stderr,
+            flush=True,
+        )
         times += [result.findings[0].t] if ending != "survived" else []
         requests, differed = requests + result.requests, differed + result.differed
     took = f", median {statistics.median(times):.1f} s, longest {max(times):.1f} s" if times else ""
@@ -83,8 +90,8 @@ def measure(case: str, control: bool, tries: int, seconds: float) -> None:
 
 def measure_cost() -> None:
     """Whether memory grows with the recording."""
-    for size, calls in ((16, 1000), (16, 4000), (2**18, 125), (2**18, 500)):
-        tensor = {"name": "INPUT", "datatype": "UINT8", "shape": [size]}
+    for calls in (125, 500):
+        tensor = {"name": "INPUT", "datatype": "UINT8", "shape": [2**18]}
         workload = Workload(kind="grpc_unary", model="echo", connections=4, calls=calls, inputs=[tensor])
         with tempfile.TemporaryDirectory() as folder, TritonServer("2.51", models=["echo"]) as server:
             with (

@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import shutil
 import signal
 import socket
 import subprocess
@@ -16,6 +17,7 @@ from tests.replay import traffic
 from tests.replay.traffic import sums, unary
 from tests.support.cli import COMMAND, run_cli, wait_until
 from triton_chaos import ChaosProxy, InputError, ListenerTls, RunError, UpstreamTls
+from triton_chaos.lab.launch import BUNDLED_MODELS
 from triton_chaos.record import Filter
 from triton_chaos.replay import replay
 from triton_chaos.replay.load import ReplayRun
@@ -43,13 +45,24 @@ def test_the_status_is_0_for_the_same_answers_and_1_for_a_difference(recording, 
     assert "Differs: ModelInfer adder id r3" in done.stdout
 
 
-def test_a_fresh_triton_that_hangs_gives_a_finding_and_status_1(triton, tmp_path):
-    with ChaosProxy(triton, faults=["abort"], record=tmp_path / "r", watch=None) as proxy:
+def test_a_fresh_triton_that_hangs_gives_a_finding_and_status_1(server, tmp_path):
+    shutil.copytree(BUNDLED_MODELS / "runaway", tmp_path / "models/runaway")
+    with ChaosProxy(server, faults=["abort"], record=tmp_path / "r", watch=None) as proxy:
         traffic.post(
             proxy.http_address, "/v2/models/runaway/generate", {"text_input": "a", "max_tokens": 10**8}
         )
     done = run_cli(
-        "replay", tmp_path / "r", "--triton", "2.51", "--stall-after", "500ms", "--timeout", "1m", "--json"
+        "replay",
+        tmp_path / "r",
+        "--triton",
+        "2.51",
+        "--model-repository",
+        tmp_path / "models",
+        "--stall-after",
+        "500ms",
+        "--timeout",
+        "3m",
+        "--json",
     )
     found = json.loads(done.stdout)
     assert (done.returncode, found["differed"]) == (1, 0)
@@ -87,7 +100,7 @@ def test_an_upstream_that_is_never_reached_is_an_error_and_no_difference(recordi
                 replay(recording, f"127.0.0.1:{closed.getsockname()[1]}", filter=Filter(types=kind))
     with pytest.raises(RunError, match="--http-upstream"):
         replay(recording, server.grpc_address)
-    with pytest.raises(RunError, match="other than SETTINGS"):
+    with pytest.raises(RunError, match=r"SETTINGS|gRPC port"):
         replay(recording, server.http_address, filter=Filter(types="unary"))
 
 

@@ -70,6 +70,11 @@ class Channel(asyncio.Protocol, ABC):
         """Whether a call may start now."""
         return not self._calls
 
+    @property
+    def never_greeted(self) -> bool:
+        """Whether the server has not even said what its protocol has it say first."""
+        return False
+
     def room(self, stream: int) -> int:
         """How many bytes of that call's request may be written now."""
         return 0 if self._paused else max(0, MIB - self._unsent_size)

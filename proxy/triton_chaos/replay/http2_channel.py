@@ -81,6 +81,10 @@ class Http2Channel(Channel):
         limits = self._limits
         return limits is not None and len(self._calls) < limits.get(frames.MAX_CONCURRENT_STREAMS, MAX_31)
 
+    @property
+    def never_greeted(self) -> bool:
+        return self._limits is None
+
     def room(self, stream: int) -> int:
         frame = (self._limits or {}).get(frames.MAX_FRAME_SIZE, frames.SAFE_FRAME_SIZE)
         return max(0, min(super().room(stream), frame, self._ours.left[0], self._ours.left.get(stream, 0)))

@@ -51,7 +51,9 @@ class LiveCall:
 
     @property
     def trouble(self) -> str | None:
-        """What the proxy said, if it answered for an upstream that it could not talk to."""
+        """Why the proxy could not talk to the upstream, if it could not."""
+        if self._channel.never_greeted and not (self._channel.trouble or self.cut_by_fault):
+            return "the upstream did not answer in HTTP/2. Is --upstream the gRPC port? Does it need TLS?"
         return self._channel.trouble or (self._error if is_from_proxy(self._error) else None)
 
     @property

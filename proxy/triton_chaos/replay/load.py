@@ -118,6 +118,8 @@ async def _play(path: Path, addresses: list[str], plan: Plan, winding_down: list
         name: Route(Address.parse(each), each) for name, each in zip(("grpc", "http"), addresses, strict=True)
     }
     stage = Stage(plan, ReplayResult(), routes, Witness())
+    for protocol in routes:
+        stage.note_contact(protocol, None)  # Under a trial's faults, even the first connection may fail.
     player = Player(stage, path)
 
     def tick() -> bool:
