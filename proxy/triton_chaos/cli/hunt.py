@@ -18,11 +18,14 @@ from triton_chaos.text import printable
 
 if TYPE_CHECKING:
     from triton_chaos.hunt.result import Result
+    from triton_chaos.hunt.session import Hunt
     from triton_chaos.hunt.target import Existing
     from triton_chaos.inject.spec import FaultSpec
+    from triton_chaos.lab.server import TritonServer
     from triton_chaos.repro.traffic import Traffic
 
 _PLACE = click.Path(exists=True, path_type=Path)
+_CONNECTIONS = 8
 _LONGEST = 24 * 3600.0
 
 
@@ -107,18 +110,10 @@ def _hunt(
     fault_files: tuple[Path, ...],
     **given: Any,
 ) -> tuple[Result, Path]:
-    from triton_chaos.datafile import load_file
-    from triton_chaos.hunt.generate import Samples
-    from triton_chaos.hunt.session import Hunt
     from triton_chaos.hunt.shelf import Folders
-    from triton_chaos.hunt.space import Shard
     from triton_chaos.repro.case import Case
     from triton_chaos.repro.series import quiet_findings
 
-    for name in ("budget", "trial_time", "stall_after"):
-        if given[name] is not None and not 0 < given[name] <= _LONGEST:
-            raise InputError(f"--{name.replace('_', '-')} must be above zero, and at most 24h")
-    shard = Shard.parse(given["shard"]) if given["shard"] is not None else None
     traffic, loaded = _traffic(given), None
     if isinstance(traffic, Case) and not given["upstream"]:
         triton, loaded = triton or (None if server_options.is_own_server else traffic.triton), traffic.models
@@ -128,20 +123,7 @@ def _hunt(
             triton_arg=(*traffic.server_args, *server_options.triton_arg),
         )
     existing = _existing(triton, server_options, given)
-    server = existing or server_options.server(triton, models=loaded)
-    default_seed = 0 if shard else secrets.randbelow(2**31)
-    hunt = Hunt(
-        server=server,
-        traffic=traffic,
-        samples=load_file(given["samples"], Samples) if given["samples"] else Samples(),
-        variants=_variants(given["fault"], given["exclude"]),
-        seed=default_seed if given["seed"] is None else given["seed"],
-        shard=shard or Shard(),
-        connections=given["connections"] or 8,
-        endpoints=given["endpoints"],
-        measurements=given["trials"],
-        **{name: given[name] for name in ("models", "budget", "trial_time", "stall_after", "max_findings")},
-    )
+    hunt = _described(existing or server_options.server(triton, models=loaded), traffic, given)
     in_case = {
         "triton": triton,
         "model_repository": server_options.model_repository
@@ -150,7 +132,7 @@ def _hunt(
         "server_args": list(server_options.triton_arg),
     }
     arguments = _arguments(server_options, existing, fault_files)
-    out = _folder(out, shard and f"shard-{shard.number}-of-{shard.total}")
+    out = _folder(out, given["shard"] and f"shard-{hunt.shard.number}-of-{hunt.shard.total}")
     quiet_findings()
     try:
         shelf = Folders(out, {key: each for key, each in in_case.items() if each}, arguments, bool(existing))
@@ -158,6 +140,33 @@ def _hunt(
     finally:
         with contextlib.suppress(OSError):
             out.rmdir()  # It is empty only if the hunt never began.
+
+
+def _described(server: TritonServer | Existing, traffic: Traffic | None, given: dict[str, Any]) -> Hunt:
+    from triton_chaos.datafile import load_file
+    from triton_chaos.hunt.generate import Samples
+    from triton_chaos.hunt.session import Hunt
+    from triton_chaos.hunt.space import Shard
+
+    times = {name: given[name] for name in ("budget", "trial_time", "stall_after")}
+    for name, seconds in times.items():
+        if seconds is not None and not 0 < seconds <= _LONGEST:
+            raise InputError(f"--{name.replace('_', '-')} must be above zero, and at most 24h")
+    default_seed = 0 if given["shard"] else secrets.randbelow(2**31)
+    return Hunt(
+        server=server,
+        traffic=traffic,
+        samples=load_file(given["samples"], Samples) if given["samples"] else Samples(),
+        models=given["models"],
+        endpoints=given["endpoints"],
+        variants=_variants(given["fault"], given["exclude"]),
+        seed=default_seed if given["seed"] is None else given["seed"],
+        shard=Shard() if given["shard"] is None else Shard.parse(given["shard"]),
+        connections=given["connections"] or _CONNECTIONS,
+        measurements=given["trials"],
+        max_findings=given["max_findings"],
+        **times,
+    )
 
 
 def _traffic(given: dict[str, Any]) -> Traffic | None:
@@ -179,7 +188,7 @@ def _traffic(given: dict[str, Any]) -> Traffic | None:
     if given["workload"]:
         if next(Recording(given["workload"]).requests(), None) is None:
             raise InputError(f"the recording {given['workload']} holds no inference request")
-        return Traffic(recording=given["workload"].resolve(), copies=given["connections"] or 8)
+        return Traffic(recording=given["workload"].resolve(), copies=given["connections"] or _CONNECTIONS)
     return None
 
 
@@ -236,12 +245,13 @@ def _arguments(options: ServerOptions, existing: Existing | None, fault_files: t
 
 def _folder(out: Path | None, shard: str | None) -> Path:
     """Shards may share a volume, so each makes a folder of its own."""
-    from triton_chaos.hunt.result import RESULT_FILE
+    from triton_chaos.hunt.result import RESULT_FILE, load_result
 
     if out is None or shard:
         return new_run_folder(shard or "hunt", out or RUNS)
-    if (out / RESULT_FILE).exists():
-        raise InputError(f"{out} holds the results of another hunt; remove it, or name another --out")
+    earlier = load_result(out / RESULT_FILE) if (out / RESULT_FILE).exists() else None
+    if earlier and (earlier.findings or earlier.unconfirmed):
+        raise InputError(f"{out} holds the findings of another hunt; remove it, or name another --out")
     try:
         out.mkdir(parents=True, exist_ok=True)
     except OSError as error:

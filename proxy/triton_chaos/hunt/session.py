@@ -61,6 +61,8 @@ class Hunt:
                 with signals.allowed():
                     stack.enter_context(self.server)
             target = Target(self.server, scratch, time.monotonic() + self.budget)
+            if isinstance(self.server, Existing) and (silent := target.silent_endpoints()):
+                raise RunError(f"{self.server.grpc_address} fails these probes already: {', '.join(silent)}")
             candidates = {} if self.traffic else self._candidates(target)
             log.info("hunting into %s, with seed %d", printable(str(shelf.out)), self.seed)
             announce = stack.enter_context(progress(self.budget))

@@ -23,6 +23,7 @@ from triton_chaos.watch.probe import probe_server
 log = logging.getLogger(__name__)
 _CALL_SECONDS = 30.0
 _COMEBACK_SECONDS = 120.0
+_PROBE_SECONDS = 10.0
 _BRIEF_SECONDS = 0.2
 
 
@@ -45,6 +46,11 @@ class Target:
     @property
     def has_http(self) -> bool:
         return self._server.http_address is not None
+
+    def silent_endpoints(self) -> list[str]:
+        server = self._server
+        probes = asyncio.run(probe_server(server.grpc_address, server.http_address, timeout=_PROBE_SECONDS))
+        return [each.endpoint for each in probes if not each.ok]
 
     def configurations(self) -> dict[str, ModelConfig]:
         """Of the models that are ready."""
@@ -83,7 +89,7 @@ class Target:
         last_try = min(began + _COMEBACK_SECONDS, self._deadline - 2 * control.pace.stall_after)
         log.info("waiting for %s to work again", server.grpc_address)
         while True:
-            if all(each.ok for each in asyncio.run(probe_server(server.grpc_address, server.http_address))):
+            if not self.silent_endpoints():
                 outcome = self._run(brief, 0)
                 outcome.discard()
                 if not failure_of(outcome):
