@@ -14,8 +14,6 @@ except ImportError:
 with atheris.instrument_imports(include=["triton_chaos", "triton_chaos_faults"]):
     from fuzz.targets import TARGETS
 
-from triton_chaos.errors import unknown
-
 
 class Finds:
     """Keeps the shortest input for each place that raises, so that one bug does not hide the next."""
@@ -47,28 +45,32 @@ def _fuzz(target, seconds, folder):
     atheris.Fuzz()
 
 
-@click.command(epilog=f"Targets: {', '.join(TARGETS)}")
-@click.argument("target")
-@click.option("--seconds", type=click.IntRange(1), default=60, show_default=True)
-@click.option(
-    "--out", type=click.Path(file_okay=False, path_type=Path), default="build/fuzz", show_default=True
-)
-def main(target, seconds, out):
-    """Fuzzes TARGET. Its corpus and its finds are kept under --out. Exits with 1 if this run has a find."""
-    if target not in TARGETS:
-        raise click.UsageError(str(unknown("target", target, TARGETS)))
-    folder = out / target
+def _stamps(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.iterdir()}
+
+
+def _finds_something(target, seconds, folder):
     for name in "corpus", "finds":
         (folder / name).mkdir(parents=True, exist_ok=True)
     before = _stamps(folder / "finds")
     process = multiprocessing.get_context("fork").Process(target=_fuzz, args=(target, seconds, folder))
     process.start()
     process.join()
-    sys.exit(int(bool(process.exitcode) or _stamps(folder / "finds") != before))
+    found = bool(process.exitcode) or _stamps(folder / "finds") != before
+    print(f"{target}: {'see ' + str(folder / 'finds') if found else 'no find'}", flush=True)
+    return found
 
 
-def _stamps(folder):
-    return {path: path.stat().st_mtime_ns for path in folder.iterdir()}
+@click.command(epilog=f"Targets: {', '.join(TARGETS)}")
+@click.argument("targets", nargs=-1, type=click.Choice(list(TARGETS)), metavar="[TARGET]...")
+@click.option("--seconds", type=click.IntRange(1), default=60, show_default=True, help="For each target.")
+@click.option(
+    "--out", type=click.Path(file_okay=False, path_type=Path), default="build/fuzz", show_default=True
+)
+def main(targets, seconds, out):
+    """Fuzzes these targets, or all. Corpus and finds are kept under --out. Exits with 1 if this run has a find."""
+    finds = [target for target in targets or TARGETS if _finds_something(target, seconds, out / target)]
+    sys.exit(1 if finds else 0)
 
 
 main()

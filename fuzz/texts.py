@@ -27,6 +27,9 @@ def peeking(data):
         kserve.request_parameters(body)
         for response, streamed in (False, False), (True, False), (True, True):
             kserve.tensor_offset(body, response=response, streamed=streamed)
+    peeker = kserve.RequestPeeker()
+    for half in data[: len(data) // 2], data[len(data) // 2 :][: len(data) // 2]:
+        assert peeker.peek(half) == kserve.RequestPeeker().peek(half), "the request before had a say"
     kserve.route(data.decode("latin-1"))
     try:
         request = service_pb2.ModelInferRequest.FromString(data)
@@ -39,7 +42,12 @@ def peeking(data):
 
 def peeking_seeds():
     bodies = [each[5:] for each in (*conversations.REQUESTS, *conversations.RESPONSES, messages.response())]
-    return [*bodies, gzip.compress(bodies[-2], mtime=0), b"/v2/models/a%20b/versions/1/infer?x=1"]
+    return [
+        *bodies,
+        bodies[0] * 2,
+        gzip.compress(bodies[-2], mtime=0),
+        b"/v2/models/a%20b/versions/1/infer?x=1",
+    ]
 
 
 def spec(data):

@@ -59,7 +59,7 @@ async def million(report):
     total, specs, began = report.size(3000, 1_000_000), mix.deck(seed=1), time.monotonic()
     async with rig(report) as proxy:
         shape = report.size({"grpc": 2, "streams": 8, "http": 2}, {"grpc": 6, "streams": 40, "http": 6})
-        async with Load(proxy.address, **shape, doomed=1, victims=0.05) as load:
+        async with Load(proxy.address, **shape, doomed=1, victims=0.03) as load:
             changes, memory = 0, []
             for tenth in report.size([5, 10], range(1, 11)):
                 changes += await _churn(proxy, load, specs, total * tenth // 10)

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from benchmarks.soak import payloads
-from benchmarks.soak.clients import Http2Client
+from benchmarks.soak.clients import Http1Client, Http2Client
 from benchmarks.soak.load import SAFE, Load
 from benchmarks.soak.rig import PATIENCE, rig, running_proxy, until
 from triton_chaos.record import Recording
@@ -114,6 +114,7 @@ async def descriptors(report):
             report.check(
                 served < count and not waiting, "the excess is refused, and none waits", len(waiting)
             )
+            clients += await _use_up_descriptors(proxy, most)
             await load.reach(500)
             for client in clients:
                 client.close()
@@ -127,6 +128,18 @@ async def descriptors(report):
         report.check(
             "open files" in proxy.log or "descriptors" in proxy.log, "the log names the cause", proxy.log
         )
+
+
+async def _use_up_descriptors(proxy, most):
+    """Silent clients take the last ones, and keep them while the watchdog looks at the server."""
+    clients = []
+    for _ in range(most):
+        with contextlib.suppress(OSError):
+            clients.append(await Http1Client.connect(proxy.address))
+    for client in clients:
+        client.writer.write(b"G")
+    await asyncio.sleep(1)
+    return clients
 
 
 async def _try_to_connect(proxy):

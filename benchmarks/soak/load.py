@@ -11,7 +11,7 @@ from benchmarks.soak.rig import PATIENCE
 
 SAFE, VICTIM = "safe", "victim"
 _VICTIM_PATIENCE = 0.25
-_SIZES = [32] * 180 + [700] * 18 + [20_000, 90_000]
+_SIZES = [32] * 480 + [700] * 18 + [20_000, 90_000]
 
 
 class Load:
@@ -107,7 +107,7 @@ class Load:
         return payloads.request(model, next(self._numbers), self._random.choice(self._sizes))
 
     def _grpc(self, client, model):
-        if self._random.random() < 0.9:
+        if self._random.random() < 0.95:
             request = self._request(model)
             call, answers = client.start(payloads.UNARY, request, ()), [request]
         else:

@@ -89,12 +89,20 @@ async def stall(report):
             await proxy.admin("clear")
             for reader in readers:
                 reader.resume(beyond=held // count + 2 * MIB)
-            await until(lambda: all(reader.satisfied for reader in readers))  # noqa: B023
+            await _drained(readers)
             intact = sum(reader.satisfied and reader.intact for reader in readers)
             report.check(intact == count, f"{name}: all {count} streams go on, intact", intact)
             for reader in readers:
                 reader.client.close()
             report.memory(f"{name} ({held / MIB:.1f} MiB held)", proxy.peak_memory)
+
+
+async def _drained(readers):
+    """Waits until all have had enough, or none gets any more."""
+    before = None
+    while before != (before := sum(reader.size for reader in readers)):
+        if await until(lambda: all(reader.satisfied for reader in readers)):
+            return
 
 
 async def _plateau(proxy, seconds):
@@ -111,7 +119,7 @@ class _Reader:
 
     def __init__(self, client, unit):
         self.client, self.intact = client, True
-        self._unit, self._size, self._goal = unit, 0, float("inf")
+        self._unit, self.size, self._goal = unit, 0, float("inf")
 
     @classmethod
     async def start(cls, address, protocol, *, reading):
@@ -130,15 +138,15 @@ class _Reader:
 
     @property
     def satisfied(self):
-        return self._size >= self._goal
+        return self.size >= self._goal
 
     def resume(self, beyond):
-        self._goal = self._size + beyond
+        self._goal = self.size + beyond
         self.client.transport.resume_reading()
 
     def _add(self, data):
-        start = self._size % len(self._unit)
+        start = self.size % len(self._unit)
         self.intact &= (self._unit * (2 + len(data) // len(self._unit))).startswith(data, start)
-        self._size += len(data)
+        self.size += len(data)
         if self.satisfied and not self.client.transport.is_closing():
             self.client.transport.pause_reading()
