@@ -114,6 +114,13 @@ class TestStuckModel:
             w.wait(1)
         assert w.wait(0) == ["stuck_model: m"]
 
+    @pytest.mark.parametrize(("status", "silent"), [("3", []), ("4", ["m"]), ("1", ["m"])])
+    def test_a_deadline_that_the_server_enforces_is_no_answer_but_a_refusal_is(self, status, silent):
+        w = Watched()
+        w.server.h2.send_headers(w.unary(), [(":status", "200"), ("grpc-status", status)], end_stream=True)
+        w.wait(1)
+        assert [each.model for each in w.traffic.progress.silences()] == silent
+
     @pytest.mark.parametrize("encoding", ["identity", "gzip"])
     @pytest.mark.parametrize("tail", ["", "x" * 5000])
     def test_an_http_request_shows_its_parameters_without_credentials(self, encoding, tail):

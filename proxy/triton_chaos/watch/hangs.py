@@ -104,10 +104,12 @@ class Hangs:
             await asyncio.sleep(_SECOND_LOOK_SECONDS)
         if current := await self._second_look(began):
             self._tell(self._verdicts.endpoints(probes, current))
+            # A stuck model explains its streams, so it is probed before they are blamed.
+            await self._probe_models([each for each in silences if each.model not in survey.stalled], probes)
             # A call that became late only during the probes gets probes of its own.
             if self._verdicts.has_suspects(survey) and (current := await self._second_look(began)):
                 self._tell(self._verdicts.hangs(current, probes))
-            await self._probe_models(silences, probes)
+            await self._probe_models([each for each in silences if each.model in survey.stalled], probes)
         for silence in silences:
             self._traffic.progress.settle(silence)
 

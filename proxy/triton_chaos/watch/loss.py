@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+import socket
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from triton_chaos.watch.probe import Probe
 
 _PROBE_SECONDS = 1.0
+_DESCRIPTORS_FOR_PROBES = 16
 
 
 class Loss:
@@ -47,7 +50,7 @@ class Loss:
                 return
             # Behind a forwarded port, as in a container, a dead server still seems to accept.
             if not await self._prober.accepts() or (cut and await self._refuses_probes()):
-                await life.unreachable()
+                await self._conclude()
         except asyncio.CancelledError:  # The watchdog is stopping, and will ask once more.
             self._suspected.set()
             self._calls_were_cut = cut
@@ -63,9 +66,24 @@ class Loss:
             and (must_be_up or life.has_been_up)
             and (self._prober.can_get_through or not await self._prober.accepts())
         ):
-            await life.unreachable()
+            await self._conclude()
+
+    async def _conclude(self) -> None:
+        """A proxy that is out of descriptors reaches nothing, which says nothing of the server."""
+        if _has_spare_descriptors():
+            await self._life.unreachable()
 
     async def _refuses_probes(self) -> bool:
         if not self._prober.can_get_through:
             return False
         return all(probe.outcome == "unreachable" for probe in await self._prober.endpoints(_PROBE_SECONDS))
+
+
+def _has_spare_descriptors() -> bool:
+    with contextlib.ExitStack() as stack:
+        try:
+            for _ in range(_DESCRIPTORS_FOR_PROBES):
+                stack.enter_context(socket.socket())
+        except OSError:
+            return False
+    return True

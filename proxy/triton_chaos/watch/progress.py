@@ -23,7 +23,7 @@ class Silence(NamedTuple):
 @dataclass
 class _Seen:
     requests: int = 0
-    errors: int = 0
+    refusals: int = 0
     results: int = 0
     unanswered: int = 0
     since: float = 0.0
@@ -73,6 +73,7 @@ class Progress:
         """Returns whether there is a new result."""
         # A unary error is no message, and so was never counted as a response.
         results = tally.responses - (0 if endpoint == "unary" else tally.errors)
+        refusals = tally.errors - tally.given_up
         moved = results > seen.results
         if moved or not seen.unanswered:
             seen.since = tally.asked_at
@@ -80,7 +81,7 @@ class Progress:
             seen.unanswered = int(tally.asked_at > tally.answered_at)
         else:
             seen.unanswered = max(
-                0, seen.unanswered + tally.requests - seen.requests - tally.errors + seen.errors
+                0, seen.unanswered + tally.requests - seen.requests - refusals + seen.refusals
             )
-        seen.requests, seen.errors, seen.results = tally.requests, tally.errors, results
+        seen.requests, seen.refusals, seen.results = tally.requests, refusals, results
         return moved

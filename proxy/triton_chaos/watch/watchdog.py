@@ -8,6 +8,7 @@
 
 import asyncio
 import contextlib
+import errno
 import logging
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -102,8 +103,11 @@ async def _repeat(chore: Callable[[], Awaitable[None]], pause: float) -> None:
     while True:
         try:
             await chore()
-        except Exception:
-            log.exception("a bug in the watchdog")
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+                log.warning("the watchdog pauses: %s", error.strerror)
+            else:
+                log.exception("a bug in the watchdog")
             await asyncio.sleep(_BUG_PAUSE)
         await asyncio.sleep(pause)
 

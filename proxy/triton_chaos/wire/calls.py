@@ -27,10 +27,12 @@ _LONGEST_MODEL = 200
 class Tally:
     """The inference traffic of one model on one endpoint."""
 
-    __slots__ = ("answered_at", "asked_at", "errors", "requests", "responses")
+    __slots__ = ("answered_at", "asked_at", "errors", "given_up", "requests", "responses")
 
     def __init__(self) -> None:
         self.requests = self.responses = self.errors = 0
+        self.given_up = 0
+        """The errors that are no answer: a deadline, a cancellation or a reset."""
         self.asked_at = self.answered_at = 0.0
 
 
@@ -148,11 +150,14 @@ class Call(ABC):
         if self._shared:
             self._shared.remove(request)
 
-    def server_finished(self, *, failed: bool) -> None:
-        """The end of a call answers it too, even with no message."""
+    def server_finished(self, *, failed: bool, gave_up: bool = False) -> None:
+        """The end of a call answers it too, even with no message, unless the server gave up on it."""
         if request := self.request:
-            request.answered_at = request.tally.answered_at = self.connection.runtime.now
             request.tally.errors += failed
+            if gave_up:
+                request.tally.given_up += 1
+            else:
+                request.answered_at = request.tally.answered_at = self.connection.runtime.now
 
     def finish(self) -> None:
         """The client has its outcome, or is gone."""

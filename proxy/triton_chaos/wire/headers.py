@@ -22,6 +22,8 @@ class Headers:
         status = self.get(":status")
         self.status = int(status) if len(status) == 3 and status.isdecimal() else 0
         self.failed = self.status >= 400 or self.get("grpc-status") not in ("", "0")
+        self.gave_up = self.get("grpc-status") in ("1", "4")
+        """CANCELLED or DEADLINE_EXCEEDED, which the front end sends without a word from the model."""
 
     def get(self, name: str) -> str:
         """The first value of that name, or an empty string."""

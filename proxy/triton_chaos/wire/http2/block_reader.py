@@ -113,7 +113,7 @@ class BlockReader:
                 flow.left = ENDLESS
                 flow.passed = True
         if end_stream:
-            self._reader.ended(flow, passed=passes, failed=headers.failed)
+            self._reader.ended(flow, passed=passes, trailers=headers)
         if flow.lane is not None:
             flow.lane.pump()
 

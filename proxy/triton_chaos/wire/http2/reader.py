@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from triton_chaos.wire import limits
+from triton_chaos.wire.headers import Headers
 from triton_chaos.wire.http2 import frames
 from triton_chaos.wire.http2.block_reader import BlockReader
 from triton_chaos.wire.http2.flow import StreamFlow
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 _read_header = frames.HEADER.unpack_from
 _read_word = frames.WORD.unpack_from
 _BLOCK_LAYOUT = END_HEADERS | PADDED | frames.HAS_PRIORITY
+_NO_TRAILERS = Headers(())
 _ROUTINE = (WINDOW_UPDATE, frames.PING, frames.RST_STREAM)
 
 
@@ -259,13 +261,13 @@ class FrameReader(Reader):
                 flow.queue_end()
         lane.pump()
 
-    def ended(self, flow: StreamFlow, *, passed: bool, failed: bool = False) -> None:
+    def ended(self, flow: StreamFlow, *, passed: bool, trailers: Headers = _NO_TRAILERS) -> None:
         stream = flow.call
         flow.ended_in = True
         if flow.head is not None or flow.left or flow.lane is not None:
             flow.flush_head()
         if self.sender == SERVER:
-            stream.server_finished(failed=failed)
+            stream.server_finished(failed=trailers.failed, gave_up=trailers.gave_up)
         elif stream.undecided and stream.model is None and self.runtime.director:
             self.runtime.director.model_seen(stream, None)
         if passed or not stream.id:

@@ -67,7 +67,7 @@ class Stream(Call):
         if sender == SERVER:
             self.reset_by_server = True
             if not responses.ended_in:
-                self.server_finished(failed=True)
+                self.server_finished(failed=True, gave_up=True)
         waits = sender == SERVER and self.id and responses.lane is not None and not responses.lane.empty
         if waits:
             responses.ended_in = True
