@@ -100,9 +100,10 @@ def test_a_shard_of_the_hunt_job_runs_and_merges(tmp_path):
     arguments = shlex.join(job["template"]["spec"]["containers"][0]["args"])
     assert f"$(SHARD)/{job['completions']}" in arguments
     shutil.copytree(BUNDLED_MODELS / "echo", tmp_path / "models" / "echo")
-    for old, new in [("$(SHARD)", "3"), ("=/", f"={tmp_path}/"), ("30m", "10s")]:
+    for old, new in [("$(SHARD)", "3"), ("=/", f"={tmp_path}/")]:
         arguments = arguments.replace(old, new)
-    shard = run_cli(*shlex.split(arguments), "--fault", "latency:time=1ms", "--trial-time", "200ms")
+    never_fires = ("--fault", "cancel:model=other", "--endpoint", "grpc_unary")  # So the search ends soon.
+    shard = run_cli(*shlex.split(arguments), *never_fires, "--trial-time", "200ms")
     assert shard.returncode == 0, shard.stderr
     merged = run_cli(
         "hunt", "--merge", tmp_path / "results", "--out", tmp_path / "results" / "merged", "--json"

@@ -49,12 +49,13 @@ OPTIONS = {
     "chaos_keep": Option("flag", "", "Keep the recordings of passing tests too."),
     "chaos_strict": Option("flag", "", "Fail a test in which a fault never fired, or with any finding."),
 }
-_INI_TYPES: dict[str, Any] = {
-    "text": "string",
-    "path": "string",
-    "list": "linelist",
-    "paths": "linelist",
-    "flag": "bool",
+# With no default, pytest 7 gives an empty list whatever the type.
+_INI: dict[str, tuple[Any, object]] = {
+    "text": ("string", ""),
+    "path": ("string", ""),
+    "list": ("linelist", []),
+    "paths": ("linelist", []),
+    "flag": ("bool", False),
 }
 
 
@@ -67,7 +68,8 @@ def add_options(parser: pytest.Parser) -> None:
         if option.kind in ("list", "paths"):
             how["action"] = "append"
         group.addoption(_flag(name), dest=name, help=option.help, **how)
-        parser.addini(name, f"As {_flag(name)}.", type=_INI_TYPES[option.kind])
+        ini_type, default = _INI[option.kind]
+        parser.addini(name, f"As {_flag(name)}.", type=ini_type, default=default)
 
 
 def setting(config: pytest.Config, name: str) -> Any:
