@@ -1,13 +1,15 @@
 """Parsing small writes after they have been passed on changes nothing that a peer or a fault can see."""
 
 import gzip
+from random import Random
 
 import pytest
 
 from tests.support.bench import Bench
 from tests.support.http import post, reply
-from tests.support.messages import STREAM, framed, request, stream_response
+from tests.support.messages import STREAM, UNARY, framed, request, response, stream_response
 from tests.support.peers import Pair
+from triton_chaos.wire.calls import Tally
 from triton_chaos.wire.peers import CLIENT
 
 
@@ -23,7 +25,7 @@ def test_the_state_follows_within_a_moment_and_keeps_the_times_of_arrival():
     pair.client.call(request())
     pair.sync()
     assert (pair.server.streams[1].messages, pair.link.connection.calls) == ([request()], {})
-    pair.wait(0.02)
+    pair.wait(0.04)
     assert pair.link.connection.calls[1].started == 1
 
 
@@ -59,3 +61,57 @@ def test_over_http_a_percent_encoded_model_is_selected():
     assert link.bench.runtime.trail.writes
     link.from_client(post("/v2/models/vi%63tim/infer"))
     assert link.server.total == post()
+
+
+def state(bench):
+    bench.runtime.tick()
+    tallies = {
+        key: [getattr(tally, name) for name in tally.__slots__]
+        for key, tally in bench.runtime.tallies.items()
+    }
+    connections = bench.runtime.connections.values()
+    return tallies, [
+        (each.describe(), each.relay.positions(0), each.relay.positions(1)) for each in connections
+    ]
+
+
+def grpc_calls(bench, draw):
+    pair = Pair(bench=bench)
+    for _ in range(200):
+        model, ending = draw.choice("ab"), draw.choice(["usual"] * 12 + ["error", "empty", "two", "reset"])
+        body = request(model, data=bytes(draw.randrange(900)))
+        stream = pair.client.call(body, path=draw.choice([UNARY] * 12 + [STREAM, "/other.Service/Call"]))
+        pair.wait(0.001)
+        if ending == "reset":
+            pair.client.h2.reset_stream(stream)
+        else:
+            responses = [response()] * {"empty": 0, "two": 2}.get(ending, 1)
+            pair.server.answer(stream, *responses, end=False)
+            pair.server.send(stream, trailers=[("grpc-status", "13" if ending == "error" else "0")])
+        pair.wait(0.001)
+    pair.client.call(request())
+    pair.sync()
+
+
+def http_calls(bench, draw):
+    link = bench.link()
+    for _ in range(200):
+        link.from_client(
+            post(draw.choice(["/v2/models/a/infer", "/v2/models/b/generate", "/v2/health/live"]))
+        )
+        bench.wait(0.001)
+        link.from_server(reply(status=draw.choice([200] * 5 + [400])))
+        bench.wait(0.001)
+    link.from_client(post())
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("calls", [grpc_calls, http_calls])
+def test_calls_that_are_only_counted_leave_the_state_that_parsing_would(calls, seed, monkeypatch):
+    parsed, skimmed, counted = Bench(), lazy(), []
+    calls(parsed, Random(seed))
+    count_call = Tally.count_call
+    monkeypatch.setattr(Tally, "count_call", lambda *args: counted.append(count_call(*args)))
+    calls(skimmed, Random(seed))
+    assert state(skimmed) == state(parsed)
+    assert len(counted) > 50

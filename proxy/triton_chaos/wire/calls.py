@@ -35,6 +35,12 @@ class Tally:
         """The errors that are no answer: a deadline, a cancellation or a reset."""
         self.asked_at = self.answered_at = 0.0
 
+    def count_call(self, asked_at: float, answered_at: float) -> None:
+        """One request and its one good response."""
+        self.requests += 1
+        self.responses += 1
+        self.asked_at, self.answered_at = asked_at, answered_at
+
 
 class Tallies(dict[tuple[kserve.Endpoint, str | None], Tally]):
     """Bounded, since clients choose the names."""

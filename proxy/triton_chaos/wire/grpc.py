@@ -37,6 +37,11 @@ _ZLIB_OR_GZIP = zlib.MAX_WBITS | 32
 _PLAIN_IN_MESSAGES = "".join(map(chr, range(0x20, 0x7F))).replace("%", "")
 
 
+def sole_prefix(length: int) -> bytes | None:
+    """How that many bytes start if they are one whole message, neither empty nor compressed."""
+    return (length - 5).to_bytes(5, "big") if length > 5 else None
+
+
 def framed(message: bytes) -> bytes:
     return PREFIX.pack(0, len(message)) + message
 

@@ -12,6 +12,7 @@ from triton_chaos.wire.trail import LARGEST
 
 if TYPE_CHECKING:
     from triton_chaos.wire.connection import Connection
+    from triton_chaos.wire.trail import Write
 
 
 class Reader(ABC):
@@ -21,6 +22,8 @@ class Reader(ABC):
     if nothing interferes. Before anything else is sent, the run so far is cut off and forwarded, so that the
     order holds.
     """
+
+    relay: Relay
 
     def __init__(self, connection: Connection, sender: int) -> None:
         self.connection = connection
@@ -151,6 +154,13 @@ class Relay(ABC):
     @abstractmethod
     def start(self) -> None:
         """Both legs are open."""
+
+    @abstractmethod
+    def skim(self, writes: list[Write], at: int) -> int:
+        """If the client's write at `at` starts a call that the next ones end in the usual way, only counts it.
+
+        Returns where the writes go on after it, or else `at`.
+        """
 
     @abstractmethod
     def settle(self) -> None:

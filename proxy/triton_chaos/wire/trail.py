@@ -12,6 +12,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Final
 
 from triton_chaos.wire.limits import KIB
+from triton_chaos.wire.peers import CLIENT
 from triton_chaos.wire.timers import Timer
 
 if TYPE_CHECKING:
@@ -19,15 +20,16 @@ if TYPE_CHECKING:
     from triton_chaos.wire.runtime import Runtime
 
 LARGEST: Final = 32 * KIB
-_MOST_WRITES: Final = 32
-_MOST_SECONDS: Final = 0.02
+_MOST_WRITES: Final = 64
+_MOST_SECONDS: Final = 0.04
+Write = tuple[float, "Reader", bytes]
 
 
 class Trail:
     def __init__(self, runtime: Runtime) -> None:
         self.needles: tuple[bytes, ...] = ()
         """No armed fault can select a call or a request whose bytes contain none of these."""
-        self.writes: list[tuple[float, Reader, bytes]] = []
+        self.writes: list[Write] = []
         self._runtime = runtime
         self._timer: Timer | None = None
 
@@ -45,11 +47,16 @@ class Trail:
         runtime, writes = self._runtime, self.writes
         self._timer.cancel()
         self._timer, self.writes = None, []
-        now = runtime.now
-        for runtime.now, reader, data in writes:
-            if reader.connection.reason is None:
-                try:
-                    reader.follow(data)
-                except Exception as error:
-                    reader.connection.reading_failed(reader.sender, error)
-        runtime.now = max(now, runtime.now)
+        now, at = runtime.now, 0
+        while at < len(writes):
+            runtime.now, reader, data = writes[at]
+            connection, start = reader.connection, at
+            try:
+                if connection.reason is None:
+                    at = reader.relay.skim(writes, at) if reader.sender == CLIENT else at
+                    if at == start:
+                        reader.follow(data)
+            except Exception as error:
+                connection.reading_failed(reader.sender, error)
+            at += at == start
+        runtime.now = max(now, writes[-1][0])

@@ -28,6 +28,8 @@ _SETTINGS_START = re.compile(rb"\x00..\x04", re.DOTALL)
 
 
 class MessageReader(Reader):
+    relay: Http1Relay
+
     def __init__(self, relay: Http1Relay, sender: int) -> None:
         super().__init__(relay.connection, sender)
         self.relay = relay
@@ -47,14 +49,12 @@ class MessageReader(Reader):
         return flow is not None and flow.ended_in and flow.lane is not None and not flow.lane.empty
 
     def is_whole(self, data: bytes, legible: bool) -> bool:
-        stop = data.find(b"\r\n\r\n") + 4
-        if self.body.phase != DONE or stop < 4 or (legible and b"%" in data):
+        if self.body.phase != DONE or (legible and b"%" in data):
             return False
         try:
-            head = syntax.parse_head(data[:stop], response=self.sender == SERVER)
-        except ProtocolError:
+            return syntax.first_head(data, response=self.sender == SERVER).whole_size == len(data)
+        except (ProtocolError, ValueError):
             return False
-        return head.whole_size == len(data)
 
     def parse(self, data: bytes) -> int:
         pos = 0

@@ -17,6 +17,7 @@ from triton_chaos.wire.tap import Position
 
 if TYPE_CHECKING:
     from triton_chaos.wire.connection import Connection
+    from triton_chaos.wire.trail import Write
 
 _HELD_BYTES = limits.MIB
 
@@ -50,6 +51,19 @@ class Http1Relay(Relay):
             director.call_opened(exchange)
         exchange.open_request(head.model, "", body_start)
         return exchange.flows[CLIENT]
+
+    def skim(self, writes: list[Write], at: int) -> int:
+        if self._unanswered or not self._count or at + 1 == len(writes):
+            return at
+        (asked_at, _, request), (answered_at, answerer, response) = writes[at : at + 2]
+        if answerer is not self.readers[SERVER]:
+            return at
+        head, reply = syntax.first_head(request, response=False), syntax.first_head(response, response=True)
+        if head.endpoint is None or reply.status != 200 or reply.is_event_stream:
+            return at
+        self._count += 1
+        self.connection.runtime.tallies[head.endpoint, head.model].count_call(asked_at, answered_at)
+        return at + 2
 
     def awaited_response(self) -> HttpFlow | None:
         for exchange in self._unanswered:

@@ -84,6 +84,12 @@ def parse_head(raw: bytes, *, response: bool) -> Head:
     return (_parse_cached if len(raw) <= _CACHED_HEAD_BYTES else _parse)(raw, response)
 
 
+def first_head(data: bytes, *, response: bool) -> Head:
+    """The head with which `data` starts. It must all be there."""
+    raw = data[: data.index(b"\r\n\r\n") + 4]
+    return (_parse_cached if len(raw) <= _CACHED_HEAD_BYTES else _parse)(raw, response)
+
+
 def _parse(raw: bytes, response: bool) -> Head:
     found = _Collector()
     parser = (httptools.HttpResponseParser if response else httptools.HttpRequestParser)(found)

@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from triton_chaos.wire import limits
+from triton_chaos.wire.grpc import sole_prefix
 from triton_chaos.wire.headers import Headers
 from triton_chaos.wire.http2 import frames
 from triton_chaos.wire.http2.block_reader import BlockReader
@@ -37,10 +38,6 @@ _NO_TRAILERS = Headers(())
 _ROUTINE = (WINDOW_UPDATE, frames.PING, frames.RST_STREAM)
 
 
-def _prefix_for(length: int) -> bytes | None:
-    return (length - 5).to_bytes(5, "big") if length > 5 else None
-
-
 class DataFrame:
     """A DATA frame of which more is to come."""
 
@@ -54,6 +51,8 @@ class DataFrame:
 
 
 class FrameReader(Reader):
+    relay: Http2Relay
+
     def __init__(self, relay: Http2Relay, sender: int) -> None:
         super().__init__(relay.connection, sender)
         self.relay = relay
@@ -75,7 +74,7 @@ class FrameReader(Reader):
             pos += 9
             if kind == DATA:
                 # One whole message that is not compressed.
-                if legible and length and (flags & PADDED or data[pos : pos + 5] != _prefix_for(length)):
+                if legible and length and (flags & PADDED or data[pos : pos + 5] != sole_prefix(length)):
                     return False
             elif not (flags & END_HEADERS if kind == HEADERS else kind in _ROUTINE):
                 return False

@@ -17,6 +17,7 @@ from triton_chaos.wire.http2.flow import StreamFlow
 from triton_chaos.wire.http2.ledger import Ledger
 from triton_chaos.wire.http2.position import positions
 from triton_chaos.wire.http2.reader import FrameReader
+from triton_chaos.wire.http2.skim import skim
 from triton_chaos.wire.http2.stream import Stream
 from triton_chaos.wire.peers import CLIENT, PEERS, SERVER, ProtocolError
 from triton_chaos.wire.relay import Relay
@@ -24,6 +25,7 @@ from triton_chaos.wire.tap import Position
 
 if TYPE_CHECKING:
     from triton_chaos.wire.connection import Connection
+    from triton_chaos.wire.trail import Write
 
 
 class Http2Relay(Relay):
@@ -81,6 +83,9 @@ class Http2Relay(Relay):
     def is_between_frames(self, flow: StreamFlow) -> bool:
         frame = self.readers[flow.sender].frame
         return frame is None or frame.flow is not flow
+
+    def skim(self, writes: list[Write], at: int) -> int:
+        return at if self.diverged or self.readers[CLIENT].streams else skim(self, writes, at)
 
     # Streams and their ids.
 
