@@ -61,11 +61,6 @@ class ArmedFault:
         self._error: str | None = None
         self._on_spent = on_spent
 
-    @property
-    def needles(self) -> list[bytes]:
-        """One of these is in whatever it can select or has to hold."""
-        return [b""] if self.spec.holds_headers else self.selector.model_fragments()
-
     def dice(self, ordinal: int, purpose: str = "selection") -> Random:
         return Random(f"{self.key}/{purpose}/{ordinal}")
 

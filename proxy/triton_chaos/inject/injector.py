@@ -13,6 +13,7 @@ from typing import cast
 from triton_chaos.errors import InputError
 from triton_chaos.inject.armed import ArmedFault, FaultStatus, State
 from triton_chaos.inject.hit import Hit
+from triton_chaos.inject.sieve import sieve_for
 from triton_chaos.inject.spec import FaultSpec
 from triton_chaos.wire.calls import Call, Request
 from triton_chaos.wire.connection import Connection
@@ -21,7 +22,6 @@ from triton_chaos.wire.peers import CLIENT
 from triton_chaos.wire.runtime import Runtime
 
 MOST_FAULTS = 1000
-_MOST_NEEDLES = 16
 _LIVE_SECONDS = 5.0
 """A request in a stream that has been silent for longer may have ended unseen, so a new fault passes it over."""
 
@@ -141,10 +141,7 @@ class Injector:
         ]
         self.selects_requests = bool(self._by_request)
         self.runtime.director = self if self._active else None
-        needles = {needle for each in self._by_call + self._by_request for needle in each.needles}
-        self.runtime.trail.needles = (
-            (b"",) if b"" in needles or len(needles) > _MOST_NEEDLES else tuple(needles)
-        )
+        self.runtime.trail.sieve = sieve_for(self._by_call + self._by_request)
 
     # The relay's director.
 
@@ -158,7 +155,7 @@ class Injector:
                 continue
             if fault.selector.model is not None and call.connection.protocol == "grpc":
                 call.undecided = (*call.undecided, fault)
-                if fault.spec.holds_headers:
+                if fault.spec.holds_headers and not self.runtime.trail.following:
                     call.flows[CLIENT].manage().gated = True
             elif fault.selector.admits_model(call.model):
                 self._offer_call(fault, call, late=False)

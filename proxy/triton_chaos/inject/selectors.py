@@ -97,18 +97,20 @@ class Selector:
         return _matches(self._client, client.host) or _matches(self._client, str(client))
 
     def admits_call(self, headers: Headers, client: Address | None) -> bool:
+        return self.admits_headers(headers) and (self._client is None or self.admits_client(client))
+
+    def admits_headers(self, headers: Headers) -> bool:
         if self._method is None:
             if headers.endpoint is None:
                 return False
         elif not any(_matches(self._method.lower(), name.lower()) for name in (headers.method, headers.path)):
             return False
-        if self._header is not None:
-            name, pattern = self._header[1].lower().encode(), self._header[2] or "*"
-            if not any(
-                key == name and _matches(pattern, value.decode("latin-1")) for key, value in headers.fields
-            ):
-                return False
-        return self._client is None or self.admits_client(client)
+        if self._header is None:
+            return True
+        name, pattern = self._header[1].lower().encode(), self._header[2] or "*"
+        return any(
+            key == name and _matches(pattern, value.decode("latin-1")) for key, value in headers.fields
+        )
 
     def _admits_model(self, model: str | None) -> bool:
         return self.model is None or (model is not None and _matches(self.model, model))

@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING
 from triton_chaos.wire.outlet import record
 from triton_chaos.wire.peers import ProtocolError
 from triton_chaos.wire.tap import FORWARDED, RECEIVED, Bytes, Position
-from triton_chaos.wire.trail import LARGEST
+from triton_chaos.wire.trail import LARGEST, Sieve, Write
 
 if TYPE_CHECKING:
     from triton_chaos.wire.connection import Connection
-    from triton_chaos.wire.trail import Write
 
 
 class Reader(ABC):
@@ -43,12 +42,12 @@ class Reader(ABC):
     def pass_unread(self, data: bytes) -> bool:
         """Passes it on now and parses it later, if that can make no difference. See the trail."""
         runtime = self.runtime
-        tap, needles = runtime.tap, () if self.sender else runtime.trail.needles
+        tap, sieve = runtime.tap, None if self.sender else runtime.trail.sieve
         if len(data) > LARGEST or self.pending or not self.outlet.direct:
             return False
-        if (tap is not None and tap.payload_limit is not None) or not self.is_whole(data, bool(needles)):
+        if (tap is not None and tap.payload_limit is not None) or not self.may_trail(data, sieve):
             return False
-        for needle in needles:
+        for needle in sieve.needles if sieve else ():
             if needle in data:
                 return False
         now = runtime.clock()
@@ -57,8 +56,8 @@ class Reader(ABC):
         return True
 
     @abstractmethod
-    def is_whole(self, data: bytes, legible: bool) -> bool:
-        """Whether it starts and ends at a boundary; and, if `legible`, whether any model's name is spelled out."""
+    def may_trail(self, data: bytes, sieve: Sieve | None) -> bool:
+        """Whether it starts and ends at a boundary, and only the sieve's needles could show it to be wanted."""
 
     def follow(self, data: bytes) -> None:
         """Parses what has already been passed on."""

@@ -9,8 +9,10 @@ Whatever reads or changes the relay's state catches up first. `Runtime.tick` doe
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Final
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Final, NamedTuple
 
+from triton_chaos.wire.headers import Headers
 from triton_chaos.wire.limits import KIB
 from triton_chaos.wire.peers import CLIENT
 from triton_chaos.wire.timers import Timer
@@ -25,10 +27,22 @@ _MOST_SECONDS: Final = 0.04
 Write = tuple[float, "Reader", bytes]
 
 
+class Sieve(NamedTuple):
+    """What the armed faults may select."""
+
+    needles: tuple[bytes, ...]
+    """A request that contains one of these."""
+    wants: Callable[[Headers], bool] | None
+    """Any call with such headers."""
+    holds_headers: bool
+    """Whether a fault needs a call's headers held until its model is known."""
+
+
 class Trail:
     def __init__(self, runtime: Runtime) -> None:
-        self.needles: tuple[bytes, ...] = ()
-        """No armed fault can select a call or a request whose bytes contain none of these."""
+        self.sieve: Sieve | None = None
+        self.following = False
+        """Whether what is being parsed has already been passed on."""
         self.writes: list[Write] = []
         self._runtime = runtime
         self._timer: Timer | None = None
@@ -47,7 +61,7 @@ class Trail:
         runtime, writes = self._runtime, self.writes
         self._timer.cancel()
         self._timer, self.writes = None, []
-        now, at = runtime.now, 0
+        now, at, self.following = runtime.now, 0, True
         while at < len(writes):
             runtime.now, reader, data = writes[at]
             connection, start = reader.connection, at
@@ -59,4 +73,4 @@ class Trail:
             except Exception as error:
                 connection.reading_failed(reader.sender, error)
             at += at == start
-        runtime.now = max(now, writes[-1][0])
+        runtime.now, self.following = max(now, writes[-1][0]), False

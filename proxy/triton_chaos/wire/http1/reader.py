@@ -19,6 +19,7 @@ from triton_chaos.wire.lane import Lane
 from triton_chaos.wire.message import Message, Piece
 from triton_chaos.wire.peers import CLIENT, SERVER, ProtocolError
 from triton_chaos.wire.relay import Reader
+from triton_chaos.wire.trail import Sieve
 
 if TYPE_CHECKING:
     from triton_chaos.wire.http1.relay import Http1Relay
@@ -48,13 +49,16 @@ class MessageReader(Reader):
         flow = self.flow
         return flow is not None and flow.ended_in and flow.lane is not None and not flow.lane.empty
 
-    def is_whole(self, data: bytes, legible: bool) -> bool:
-        if self.body.phase != DONE or (legible and b"%" in data):
+    def may_trail(self, data: bytes, sieve: Sieve | None) -> bool:
+        if self.body.phase != DONE:
             return False
         try:
-            return syntax.first_head(data, response=self.sender == SERVER).whole_size == len(data)
+            head = syntax.first_head(data, response=self.sender == SERVER)
         except (ProtocolError, ValueError):
             return False
+        if sieve is not None and ("%" in head.path or (sieve.wants and sieve.wants(head))):
+            return False
+        return head.whole_size == len(data)
 
     def parse(self, data: bytes) -> int:
         pos = 0

@@ -7,6 +7,7 @@ Invariants:
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from triton_chaos.wire import limits
@@ -27,6 +28,7 @@ from triton_chaos.wire.http2.frames import (
 from triton_chaos.wire.http2.stream import Stream
 from triton_chaos.wire.peers import CLIENT, SERVER, ProtocolError
 from triton_chaos.wire.relay import Reader
+from triton_chaos.wire.trail import Sieve
 
 if TYPE_CHECKING:
     from triton_chaos.wire.http2.relay import Http2Relay
@@ -64,22 +66,40 @@ class FrameReader(Reader):
         self.preface_pending = sender == CLIENT
         self._greeted = False
 
-    def is_whole(self, data: bytes, legible: bool) -> bool:
+    def may_trail(self, data: bytes, sieve: Sieve | None) -> bool:
         if self.frame is not None or not self._greeted:
             return False
-        end, pos = len(data), 0
+        end, pos, bodiless = len(data), 0, 0
         while pos + 9 <= end:
-            word, flags, _ = _read_header(data, pos)
-            kind, length = word & 0xFF, word >> 8
-            pos += 9
-            if kind == DATA:
-                # One whole message that is not compressed.
-                if legible and length and (flags & PADDED or data[pos : pos + 5] != sole_prefix(length)):
+            word, flags, stream_id = _read_header(data, pos)
+            kind, start, pos = word & 0xFF, pos + 9, pos + 9 + (word >> 8)
+            if kind == HEADERS:
+                if not flags & END_HEADERS:
                     return False
-            elif not (flags & END_HEADERS if kind == HEADERS else kind in _ROUTINE):
-                return False
-            pos += length
-        return pos == end
+                if sieve is not None:
+                    if bodiless or (sieve.wants and self._may_want(sieve.wants, flags, data[start:pos])):
+                        return False
+                    bodiless = stream_id if sieve.holds_headers else 0
+            elif kind != DATA:
+                if kind not in _ROUTINE:
+                    return False
+            elif sieve is not None and pos > start:
+                # Only one whole message that is not compressed spells its model out.
+                if sieve.needles and (flags & PADDED or data[start : start + 5] != sole_prefix(pos - start)):
+                    return False
+                if (
+                    sieve.wants
+                    and (stream := self.streams.get(stream_id & MAX_31))
+                    and sieve.wants(stream.headers)
+                ):
+                    return False
+                bodiless = 0 if stream_id == bodiless else bodiless
+        return pos == end and not bodiless
+
+    def _may_want(self, wants: Callable[[Headers], bool], flags: int, block: bytes) -> bool:
+        """The cache is up to date, since no block trails that it does not hold."""
+        headers = self.blocks.decoder.cache.get(block) if flags & _BLOCK_LAYOUT == END_HEADERS else None
+        return headers is None or wants(headers)
 
     def parse(self, data: bytes) -> int:
         end, pos = len(data), 0
