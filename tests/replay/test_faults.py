@@ -107,20 +107,30 @@ def test_the_errors_of_a_replays_own_fault_are_no_differences(recorded, server, 
     assert result.matched and result.faults[0]["fired"]
 
 
+@pytest.mark.parametrize("fault", ["cancel:after=1", "half_close:after=1"])
+def test_a_fault_that_closes_a_connection_between_two_calls_gives_no_difference(recorded, server, fault):
+    with recorded() as proxy:
+        traffic.over_http(proxy.http_address, binary=True)
+    result = fast(proxy.recording, server, faults=[fault], loop=10)
+    assert (result.differences, result.requests) == ([], 50)
+    assert result.matched
+
+
 def test_a_stream_that_a_fault_ends_is_opened_again_for_its_later_requests(recorded, observed):
     with recorded() as proxy, stub(proxy.grpc_address) as service:
         outbox = queue.Queue()
         call = service.ModelStreamInfer(iter(outbox.get, None))
-        for each in sums():
+        for each in sums(count=4):
+            time.sleep(2 * (each.id == "r2"))  # Ample time for the abort to arrive in the replay.
             outbox.put(each)
             next(call)
-            time.sleep(0.1)
         outbox.put(None)
         list(call)
     result, seen = observed(proxy.recording, faults=["abort:after=2,first=1"])
     assert result.differed == 0
-    # On a slow machine the third request leaves before the abort arrives.
-    assert [each.id for each in seen.requests() if each.id != "r2"] == ["r0", "r1", "r3", "r4"]
+    rows = list(seen.requests())
+    assert [each.id for each in rows] == ["r0", "r1", "r2", "r3"]
+    assert rows[1].stream != rows[2].stream
 
 
 def test_a_call_that_is_never_answered_differs_after_the_timeout(recorded):

@@ -30,6 +30,8 @@ class LinkLane(Lane):
         self._connect, self._previous = connect, previous
         self._settings = connect.settings
         self._channels: list[Channel] = []
+        self._used: Channel | None = None
+        """The latest call's. A fault may close it just after that call's last byte."""
         self._dialling = asyncio.Lock()
         self._ack_delays = {
             kind: deque[float](maxlen=AHEAD_ACTIONS) for kind in (frames.PING, frames.SETTINGS)
@@ -51,11 +53,14 @@ class LinkLane(Lane):
                     if channel.idle:
                         channel.close()
                     patience += stage.plan.timeout
+                if channel is self._used and stage.witness.hung_up(channel.address):
+                    channel.usable = False
                 if channel.usable or not again:
                     break
                 if channel.trouble:
                     await asyncio.sleep(_REDIAL_SECONDS)
                 channel = await self._dial()
+            self._used = channel
             return channel
 
     async def _begin(self) -> bool:

@@ -25,9 +25,14 @@ class Witness:
         self._streams: dict[str, Fading[int, bool]] = {}
         """By the client's address, which bounds it. A value says whether the answer was altered."""
         self._connections: set[str] = set()
+        self._hung_up: set[str] = set()
 
     def touched(self, client: str, stream: int) -> bool:
-        return client in self._connections or stream in self._streams.get(client, ())
+        return self.hung_up(client) or client in self._connections or stream in self._streams.get(client, ())
+
+    def hung_up(self, client: str) -> bool:
+        """Whether a fault has closed a leg of that connection, which its client may not know yet."""
+        return client in self._hung_up
 
     def altered(self, client: str, stream: int) -> bool:
         streams = self._streams.get(client)
@@ -37,6 +42,7 @@ class Witness:
         self._clients[conn] = client
         self._streams.pop(client, None)
         self._connections.discard(client)
+        self._hung_up.discard(client)
         if self.recorder:
             self.recorder.opened(t, conn, client)
 
@@ -52,6 +58,12 @@ class Witness:
                 streams.retire(stream)
         if self.recorder:
             self.recorder.fired(t, conn, stream, fault, action)
+
+    def shut(self, t: float, conn: int, peer: int, way: int, reset: bool, fault: str | None) -> None:
+        if fault:
+            self._hung_up.add(self._clients.get(conn, ""))
+        if self.recorder:
+            self.recorder.shut(t, conn, peer, way, reset, fault)
 
     def closed(self, t: float, conn: int, reason: str) -> None:
         self._clients.pop(conn, None)
