@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import pytest
 
+from tests.record.script import Script
 from tests.replay import traffic
 from tests.replay.traffic import request, stream, stub, sums, unary
 from tests.support.cli import wait_until
@@ -16,7 +17,8 @@ from triton_chaos.record import Filter
 from triton_chaos.record.calls import calls
 from triton_chaos.record.scan import Scan
 from triton_chaos.replay import replay
-from triton_chaos.wire.peers import SERVER
+from triton_chaos.wire.http2 import frames
+from triton_chaos.wire.peers import CLIENT, SERVER
 
 
 def to_server(recording, kind):
@@ -99,6 +101,15 @@ def test_pings_and_settings_are_sent_again_and_the_servers_own_are_answered(reco
         )
         assert then and now == then
         assert any("ACK" in each.flags for each in to_server(seen, kind))
+
+
+def test_a_malformed_settings_frame_is_left_out(server, tmp_path):
+    script = Script()
+    script.unary(1)
+    script.send(CLIENT, frames.frame(frames.SETTINGS, 0, 0, b"short"))
+    result = replay(script.save(tmp_path), server, wire=True, compare=False, watch=None)
+    assert result.requests == 1
+    assert "a SETTINGS frame of 5 bytes" in result.warnings[0]
 
 
 def test_the_pings_that_left_out_calls_drew_are_left_out_too(recorded, observed):

@@ -223,6 +223,8 @@ class Script:
         return connection.number
 
     def _control(self, connection: _Connection, piece: Piece, outgoing: bool) -> None:
+        if piece.type == frames.SETTINGS and len(piece.data) % 6:
+            return  # Malformed. The decoder has reported it.
         asks = piece.type in (frames.PING, frames.SETTINGS) and not piece.flags & frames.ACK
         waiting = connection.unacknowledged.setdefault(piece.type, deque(maxlen=QUEUED_CONTROL_FRAMES))
         lane = None if connection.closed else connection.number
