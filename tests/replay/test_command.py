@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 from collections import Counter
 from contextlib import suppress
 
@@ -92,6 +93,37 @@ def test_a_terminal_gets_progress_and_ctrl_c_ends_a_loop_with_its_result(recordi
             os.close(leader)
 
 
+def test_a_log_gets_progress_as_lines(recording, server):
+    code = "from triton_chaos.cli import main, replay; replay._LINE_SECONDS = 0; main()"
+    arguments = ["replay", recording, "--upstream", server.grpc_address, "--type", "unary", "--json"]
+    done = subprocess.run(
+        [sys.executable, "-c", code, *arguments], capture_output=True, text=True, check=True
+    )
+    assert "pass 1: 5 requests, 0 differed" in done.stderr
+    assert json.loads(done.stdout)["matched"] == 5
+
+
+def test_credentials_in_options_are_not_printed(recording, server):
+    result = replay(recording, server, speed="max", faults=["abort:header=x-api-key:hunter2"], watch=None)
+    assert "x-api-key:***" in str(result)
+    assert "hunter2" not in json.dumps(result.to_dict())
+    done = run_cli("replay", recording, "--header", "authorization Basic hunter2==")
+    assert "NAME: VALUE" in done.stderr and "hunter2" not in done.stderr
+
+
+def test_a_filter_that_selects_nothing_is_refused_before_anything_starts(recording, server, tmp_path):
+    with pytest.raises(InputError, match="no traffic that the filter selects"):
+        replay(recording, server, filter=Filter(models="absent"), record=tmp_path / "again")
+    assert not (tmp_path / "again").exists()
+
+
+def test_damage_that_leaves_nothing_to_play_is_named(recording, server):
+    (segment,) = recording.glob("*.tcr")
+    segment.write_bytes(segment.read_bytes()[:60])
+    with pytest.raises(InputError, match=r"no traffic: .* is cut off"):
+        replay(recording, server)
+
+
 def test_an_upstream_that_is_never_reached_is_an_error_and_no_difference(recording, server):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -125,7 +157,6 @@ def test_it_reaches_an_upstream_over_tls(recording, recorded, tmp_path):
         ({"headers": {"Content-Length": "1"}}, "cannot be replaced"),
         ({"faults": ["cancle"]}, "Did you mean"),
         ({"filter": Filter(types="PING")}, "selects frames"),
-        ({"filter": Filter(models="absent")}, "no traffic that the filter selects"),
     ],
 )
 def test_a_bad_option_is_named(recording, server, options, message):

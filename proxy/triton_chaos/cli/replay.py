@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 _PATH = click.Path(path_type=Path)
 _NUMBER = Parsed("X", units.parse_number)
+_LINE_SECONDS = 10.0
 
 
 def _speed(text: str) -> float | str:
@@ -39,7 +40,8 @@ def _speed(text: str) -> float | str:
 
 def _header(text: str) -> tuple[str, str]:
     name = text.replace("=", ":").partition(":")[0]
-    if name == text:
+    if name == text or " " in name.strip():
+        # The text is not repeated, since it is likely to hold a credential.
         raise InputError("a header is NAME: VALUE, such as 'authorization: Bearer abc'")
     return name.strip(), text[len(name) + 1 :].strip()
 
@@ -137,13 +139,13 @@ def _server(
 
 @contextlib.contextmanager
 def _progress(replay: Replay) -> Iterator[Progress]:
-    """Once traffic flows, a signal ends the replay with a result. A terminal also gets a bar."""
+    """Once traffic flows, a signal ends the replay with a result. A terminal gets a bar, and a log gets lines."""
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
     from triton_chaos.record.scan import Scan
 
-    playing, share, length = False, 0.0, 0.0
+    playing, share, length, said = False, 0.0, 0.0, 0.0
 
     def stop(*_: object) -> None:
         if replay.stopped or not playing:
@@ -151,12 +153,15 @@ def _progress(replay: Replay) -> Iterator[Progress]:
         replay.stopped = True
 
     def show(result: ReplayResult, position: float) -> None:
-        nonlocal playing, share
+        nonlocal playing, share, said
         playing, plan = True, replay.plan
         passes = (result.passes - 1 + position / max(length, 1e-9)) / plan.passes
         share = max(share, passes, result.seconds / plan.duration)
         counts = f"pass {result.passes}: {result.requests} requests, {result.differed} differed"
         bar.update(task, completed=share, description=counts, visible=True)
+        if not terminal and result.seconds >= said + _LINE_SECONDS:
+            said = result.seconds
+            click.echo(f"after {said:.0f} s, {counts}", err=True)
 
     signal.signal(signal.SIGINT, stop)
     signal.signal(signal.SIGTERM, stop)

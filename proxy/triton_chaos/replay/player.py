@@ -67,7 +67,8 @@ class Player:
                 break
         if not (self.started or stage.result.skipped or stage.ending):
             hint = "" if self._chosen.everything else " that the filter selects"
-            raise InputError(f"the recording {self._path} holds no traffic{hint}")
+            damage = "".join(f": {each}" for each in stage.result.warnings[:1])
+            raise InputError(f"the recording {self._path} holds no traffic{hint}{damage}")
 
     @property
     def position(self) -> float:

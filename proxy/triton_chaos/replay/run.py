@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from triton_chaos.address import Address
 from triton_chaos.errors import InputError, RunError, ServerFailure
 from triton_chaos.record.filters import Filter
+from triton_chaos.record.masking import mask_data
 from triton_chaos.record.recording import Recording, anchored
 from triton_chaos.record.scan import Scan
 from triton_chaos.replay.plan import TOLERANCE, Plan, Tolerance
@@ -147,7 +148,7 @@ class Replay:
                     raise
             else:
                 self._look()
-        result.findings, result.faults = proxy.findings, proxy.summary()["faults"]
+        result.findings, result.faults = proxy.findings, mask_data(proxy.summary()["faults"])
         return result
 
     def _look(self) -> bool:

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 from typing import Final
 
+from triton_chaos.errors import InputError
 from triton_chaos.record.calls import ENDED, REQUEST, STARTED, Call, steps
 from triton_chaos.record.filters import Filter
 from triton_chaos.record.requests import KEPT_BYTES, Request, RequestBook, selects
@@ -56,6 +57,8 @@ class Selection:
         self._bits = bytearray()
         if not self.everything:
             self._decide(path, plan.peer, plan.wanted)
+            if not self._bits:
+                raise InputError(f"the recording {path} holds no traffic that the filter selects")
 
     def __contains__(self, ticket: int) -> bool:
         index, bit = divmod(ticket, 8)
