@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from tests.record.script import Script
 from triton_chaos.cli.inspect import command
 from triton_chaos.errors import InputError
+from triton_chaos.record import Filter, events
 from triton_chaos.record.masking import mask_header, mask_text
 
 SECRET = "hunter2hunter2"
@@ -35,6 +36,40 @@ def test_the_summary_tells_findings_models_faults_and_what_was_in_flight(path):
     assert "never fired" in text
     assert "conn 1 stream 3" in text.partition("In flight at the end")[2]
     assert json.loads(inspect(path, "--json", "--model", "sm*").stdout)["requests"] == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "fired"),
+    [
+        ("", {"idle": 0, "delay": 2, "abort": 1}),
+        ("--fault ab*", {"idle": 0, "abort": 1}),
+        ("--stream 1", {"idle": 0, "delay": 1}),
+        ("--conn 2", {"idle": 0}),
+    ],
+)
+def test_a_filtered_summary_says_never_fired_only_of_a_fault_that_never_did(tmp_path, options, fired):
+    script = Script()
+    for name in ("idle", "delay", "abort"):
+        script.note("fault_added", name=name, spec=name)
+    for stream, name in ((1, "delay"), (3, "delay"), (3, "abort")):
+        script.event(events.Fired, stream, name, "hold")
+    faults = json.loads(inspect(script.save(tmp_path).path, "--json", *options.split()).stdout)["faults"]
+    assert {each["name"]: each["fired"] for each in faults} == fired
+
+
+def test_a_lost_header_gives_no_date(path):
+    (segment,) = path.iterdir()
+    segment.write_bytes(segment.read_bytes()[:60])
+    assert "start unknown" in inspect(path).stdout
+
+
+@pytest.mark.parametrize(
+    "given",
+    [{"connections": "1"}, {"models": None}, {"types": [0]}, {"since": "2s"}, {"before_finding": "2s"}],
+)
+def test_a_filter_of_the_wrong_type_is_named(given):
+    with pytest.raises(InputError, match=f"a filter's {next(iter(given))} must be"):
+        Filter(**given)
 
 
 def test_each_frame_is_a_line_of_json_with_the_promised_fields(path):

@@ -1,13 +1,16 @@
 """The options that select part of a recording, for every command that reads one."""
 
 from collections.abc import Callable
-from functools import wraps
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from triton_chaos.cli.options import Command, option_group
 from triton_chaos.errors import InputError
 from triton_chaos.units import parse_count, parse_number, parse_time
+
+if TYPE_CHECKING:
+    from triton_chaos.record import Filter
 
 
 def _seconds(text: str) -> float:
@@ -32,7 +35,16 @@ def _option(
     return click.option(flag, f"filter_{field}", metavar=metavar, multiple=many, callback=convert, help=text)
 
 
-def filter_options(*, fault_flag: str = "--fault") -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def _filter(**values: Any) -> "Filter":
+    from triton_chaos.record.filters import Filter
+
+    given = {name.removeprefix("filter_"): value for name, value in values.items() if value is not None}
+    if "finding" in given and "before_finding" not in given:
+        raise InputError("--finding needs --before-finding, such as --before-finding 2s")
+    return Filter(**given)
+
+
+def filter_options(*, fault_flag: str = "--fault") -> Command:
     """Adds the options to a command, which gets them as one argument: `wanted`, a `record.Filter`.
 
     A command whose `--fault` means something else names another flag for the filter.
@@ -56,20 +68,4 @@ def filter_options(*, fault_flag: str = "--fault") -> Callable[[Callable[..., An
         ),
         _option("--finding", "finding", "N", parse_count, "Which finding that is.  [default: 1]", many=False),
     ]
-
-    def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(command)
-        def with_filter(*args: Any, **values: Any) -> Any:
-            from triton_chaos.record.filters import Filter
-
-            names = [name for name in values if name.startswith("filter_")]
-            given = {name.removeprefix("filter_"): v for name in names if (v := values.pop(name)) is not None}
-            if "finding" in given and "before_finding" not in given:
-                raise InputError("--finding needs --before-finding, such as --before-finding 2s")
-            return command(*args, wanted=Filter(**given), **values)
-
-        for option in reversed(options):
-            option(with_filter)
-        return with_filter
-
-    return decorate
+    return option_group("wanted", _filter, options)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from numbers import Integral, Real
 from typing import Final
 
 from triton_chaos.errors import InputError, unknown
@@ -13,6 +14,7 @@ from triton_chaos.wire.peers import PEERS
 
 FRAME_TYPES: Final = (*TYPES, "TCP_FIN", "TCP_RST", "UNKNOWN", "MALFORMED")
 ENDPOINTS: Final = ("unary", "stream", "http")
+_LISTS = {"connections": Integral, "streams": Integral, "models": str, "types": str, "faults": str}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,9 +41,17 @@ class Filter:
     """Which one, counting from 1."""
 
     def __post_init__(self) -> None:
-        for name in ("connections", "streams", "models", "types", "faults"):
+        for name, kind in _LISTS.items():
             given = getattr(self, name)
-            object.__setattr__(self, name, (given,) if isinstance(given, str | int) else tuple(given))
+            values = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+            if not all(isinstance(each, kind) for each in values):
+                what = "text" if kind is str else "whole numbers"
+                raise InputError(f"a filter's {name} must be {what}, not {given!r}")
+            object.__setattr__(self, name, values)
+        for name in ("since", "until", "before_finding"):
+            given = getattr(self, name)
+            if not (isinstance(given, Real) or (given is None and name == "before_finding")):
+                raise InputError(f"a filter's {name} must be a number of seconds, not {given!r}")
         object.__setattr__(self, "types", tuple(map(_known_type, self.types)))
         if self.peer not in (None, *PEERS):
             raise unknown("peer", str(self.peer), PEERS)

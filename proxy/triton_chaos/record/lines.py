@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from datetime import datetime, timezone
 from typing import Any
 
@@ -86,10 +87,11 @@ def format_summary(summary: dict[str, Any]) -> Iterator[str]:
 
 
 def _date(seconds: float) -> str:
-    try:
-        return f"started {datetime.fromtimestamp(seconds, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
-    except (ValueError, OverflowError, OSError):
-        return "start unknown"
+    """A recording whose header is lost has a start of 0."""
+    with suppress(ValueError, OverflowError, OSError):
+        if seconds:
+            return f"started {datetime.fromtimestamp(seconds, timezone.utc):%Y-%m-%d %H:%M:%S} UTC"
+    return "start unknown"
 
 
 def _time(seconds: float | None) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, deque
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from triton_chaos.findings import Finding
@@ -70,6 +70,7 @@ class _Tally:
         self.models: dict[str | None, _Model] = {}
         self.other_calls: Counter[str] = Counter()
         self.fired: dict[str, Counter[str]] = {}
+        """Empty for a fault that fired only outside the selection."""
         self.specs: dict[str, dict[str, None]] = {}
         self.findings: list[Finding] = []
         self.server_exit: dict[str, Any] | None = None
@@ -80,6 +81,7 @@ class _Tally:
         self.cut_off: deque[Request] = deque(maxlen=_LISTED)
         self.cut_off_count = 0
         self._book = RequestBook()
+        self._wanted_actions = replace(wanted, models=(), types=())
 
     def step(self, step: Step) -> None:
         kind, call, _ = step
@@ -90,11 +92,9 @@ class _Tally:
                 self._request(request)
 
     def event(self, event: events.Event) -> None:
-        wanted = self.wanted
         if isinstance(event, events.Fired):
-            in_range = wanted.since <= event.t <= wanted.until
-            if in_range and (not wanted.connections or event.conn in wanted.connections):
-                actions = self.fired.setdefault(event.fault, Counter())
+            actions, t = self.fired.setdefault(event.fault, Counter()), event.t
+            if self._wanted_actions.selects_call(event.conn, event.stream, None, (), [event.fault], t, t):
                 actions[_bounded(event.action, actions)] += 1
         elif isinstance(event, events.Closed) and event.conn in self.connections:
             self.connections.remove(event.conn)
@@ -189,6 +189,7 @@ def _counts(tally: _Tally) -> dict[str, Any]:
             "actions": dict(tally.fired.get(name, {})),
         }
         for name in {**tally.specs, **tally.fired}
+        if name not in tally.fired or tally.fired[name]
     ]
     return {
         "connections": len(tally.connections) + tally.closed_connections,
