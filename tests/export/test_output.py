@@ -50,6 +50,12 @@ def test_a_recording_is_never_replaced(recording, tmp_path):
     assert segment.read_bytes() == before
 
 
+def test_the_current_folder_is_not_replaced(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="current folder"), new_folder(tmp_path):
+        pass
+
+
 def test_what_is_not_a_plain_file_is_not_replaced(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(InputError, match="not a plain file"), new_file(tmp_path / "pipe"):
@@ -61,6 +67,9 @@ def test_what_is_not_a_plain_file_is_not_replaced(tmp_path):
     [
         (["export", "recording", "-o", "x.pcap"], "end the name in .pcapng"),
         (["export", "recording", "-o", "x", "--show-secrets"], "for .pcapng only"),
+        (["export", "recording", "-o", "x.pcapng.gz"], "pack it afterwards"),
+        (["report", "recording", "-o", "-"], "cannot go to stdout"),
+        (["report", "recording", "-o", "recording/segment-000001.tcr/x.html"], "not a folder"),
         (["report", "missing"], "cannot read missing"),
     ],
 )

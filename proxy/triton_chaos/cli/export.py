@@ -11,6 +11,10 @@ _MISTAKES = {
     ".pcap": "a capture is written as pcapng: end the name in .pcapng",
     ".cap": "a capture is written as pcapng: end the name in .pcapng",
     ".html": "a page is written by the command `report`",
+    ".json": "JSON is printed by `inspect --json`",
+    **dict.fromkeys(
+        (".gz", ".tar", ".tgz", ".zip"), "name a .pcapng file or a folder, and pack it afterwards"
+    ),
     ".tcr": "a recording is a folder, and its segments are named for it",
 }
 

@@ -28,16 +28,23 @@ def new_folder(path: Path) -> Iterator[Path]:
     """Gives a path at which to make the folder."""
     if path.exists() and not (path.is_dir() and not any(path.iterdir())):
         raise InputError(f"{path} already exists: name a new folder")
+    if path.exists() and path.samefile(os.curdir):
+        # Replacing it would leave the user's shell in a folder that is gone.
+        raise InputError(f"{path} is the current folder: name a new one")
     with _draft_of(path) as draft:
         yield draft
 
 
 @contextmanager
 def _draft_of(path: Path) -> Iterator[Path]:
+    if str(path) == "-":
+        raise InputError("the output cannot go to stdout: name a file or a folder")
     target = Path(os.path.realpath(path))
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(prefix=".unfinished-", dir=target.parent))
+    except FileExistsError:
+        raise InputError(f"cannot write into {target.parent}: it is not a folder") from None
     except OSError as error:
         raise InputError(f"cannot write into {target.parent}: {error.strerror}") from None
     try:
