@@ -229,6 +229,12 @@ def test_past_the_bound_the_oldest_frames_are_left_out_and_one_reset_still_shows
     assert page.locator("*").count() < 500
 
 
+def test_a_lost_header_gives_no_date(show, tmp_path):
+    segment = layout.segment_path(Script().save(tmp_path).path, 1)
+    segment.write_bytes(segment.read_bytes()[:60])
+    assert "UTC" not in show(segment).inner_text("#facts")
+
+
 def test_a_recording_that_is_cut_off_before_any_traffic_says_so(show, tmp_path):
     recording = Script().save(tmp_path).path
     segment = layout.segment_path(recording, 1)

@@ -17,7 +17,7 @@ function showVerdict() {
   document.title = `${verdict} · triton-chaos-proxy`;
   const facts = [
     `Recording ${report.name}`,
-    `${new Date(report.started * 1000).toJSON()?.slice(0, 19).replace("T", " ")} UTC`,
+    report.started && `${new Date(report.started * 1000).toJSON()?.slice(0, 19).replace("T", " ")} UTC`,
     duration(report.end),
     meta.triton ? `Triton ${meta.triton}` : meta.upstream && `upstream ${meta.upstream}`,
     "seed" in meta && `seed ${meta.seed}`,
@@ -105,7 +105,8 @@ function showModels({ requests }) {
     const outcomes = [...statuses].map(([status, n]) =>
       el(`span.${toneOf(status)}`, `${status}\u00a0${count(n)}\u2003`),
     );
-    return [name, count(total), percentile(0.5), percentile(0.99), el("span", ...outcomes)];
+    const latencies = [0.5, 0.99].map((share) => el("span.whole", percentile(share)));
+    return [name, count(total), ...latencies, el("span", ...outcomes)];
   });
   const heading = ["model", "requests", "latency p50", "p99", "statuses"];
   byId("models").append(rows.length ? table(heading, rows) : el("p.quiet", "No inference request."));
