@@ -11,6 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.support.cli import wait_until
 from triton_chaos.errors import InputError
 from triton_chaos.record import Recording, disk, events, layout, writer
 from triton_chaos.record.scan import Scan
@@ -35,13 +36,6 @@ def start(tmp_path, monkeypatch):
     yield start
     for recorder in recorders:
         recorder.close()
-
-
-def wait_until(condition):
-    deadline = now() + 20
-    while not condition():
-        assert now() < deadline
-        time.sleep(0.005)
 
 
 def found(recorder, kind):

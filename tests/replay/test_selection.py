@@ -11,6 +11,7 @@ import tritonclient.http as triton_http
 
 from tests.replay import traffic
 from tests.replay.traffic import request, stream, stub, sums, tensors, unary
+from tests.support.cli import wait_until
 from triton_chaos import Recording
 from triton_chaos.export.share import write_shareable
 from triton_chaos.record import Filter, layout, writer
@@ -199,7 +200,9 @@ def test_a_recording_that_starts_inside_a_stream_plays_its_later_requests(
     def slowly():
         for each in sums("adders", 12):
             yield each
-            sleep(0.02)
+            wait_until(
+                lambda id=each.id: (id, "OK") in [(r.id, r.status) for r in proxy.recording.requests()]
+            )
 
     monkeypatch.setattr(writer, "WAKE_SECONDS", 0.001)
     with recorded(segment_size=1, segments=10_000) as proxy:
