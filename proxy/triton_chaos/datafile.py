@@ -122,6 +122,8 @@ def _located(error: Mapping[str, Any], root: Node) -> Misplaced:
         return Misplaced(node.place, f"the key {error['loc'][-1]!r} is missing")
     if raised is not None:
         return Misplaced(node.place, f"{name}{raised}")
+    if node.value is None:
+        return Misplaced(node.place, f"{name}a value is missing")
     given = f", not {node.value!r}" if isinstance(node.value, str) else ""
     return Misplaced(node.place, name + error["msg"].removeprefix("Input ").split(", unable")[0] + given)
 

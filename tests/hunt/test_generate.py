@@ -61,12 +61,34 @@ def test_a_sample_may_give_a_shape_alone():
 
 
 @pytest.mark.parametrize(
+    ("inputs", "shape", "data"),
+    [
+        ({"limit": "32"}, [1, 1], [32]),
+        ({"limit": 32.0}, [1, 1], [32]),
+        ({"grid": [".5", "+1"]}, [1, 1, 2], [0.5, 1]),
+        ({"grid": {"data": [[1, 2], [3, 4]]}}, [1, 2, 2], [1, 2, 3, 4]),
+        ({"grid": {"shape": [3, 2], "data": 7}}, [1, 3, 2], [7]),
+    ],
+)
+def test_the_configuration_says_what_a_sample_means(inputs, shape, data):
+    tensor = workloads_for(config("max_batch_size: 8"), [Sample(inputs=inputs)])[0].inputs[0]
+    assert (tensor.shape, repr(tensor.data)) == (shape, repr(data))
+
+
+@pytest.mark.parametrize(
     ("inputs", "said"),
     [
         ({"txet": "a"}, "Did you mean 'text'"),
         ({"grid": [[1, 2, 3]]}, r"grid of m: the shape \[1, 3\] does not fit"),
         ({"grid": [[1, 2], [3]]}, "differ in length"),
         ({"limit": "many"}, "'many' is not a value of INT32"),
+        ({"limit": 1.5}, "1.5 is not a value of INT32"),
+        ({"text": 42}, "put quotes around it"),
+        ({"text": None}, "text of m: a value is missing"),
+        ({"grid": {"shap": [1, 2]}}, "Did you mean 'shape'"),
+        ({"grid": {"shape": [2, 3]}}, "does not fit"),
+        ({"grid": {"shape": ["many", 2]}}, "shape: should be a valid integer"),
+        ({"grid": {"shape": [2**30, 2]}}, "a request to m: the inputs take 8GiB"),
     ],
 )
 def test_a_bad_sample_is_explained(inputs, said):

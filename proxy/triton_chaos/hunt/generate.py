@@ -1,6 +1,5 @@
 """Requests made from a model's configuration, with the user's sample inputs where there are any."""
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -20,6 +19,7 @@ _LARGE_SIDE = 16
 _LARGE_BATCH = 4
 _LONGEST_JSON = 10_000
 """Elements. Nobody sends an image to the generate endpoints."""
+_TENSOR_KEYS = ("shape", "data", "seed")
 _WHOLE_SEQUENCE: dict[str, Parameter] = {"sequence_id": 1, "sequence_start": True, "sequence_end": True}
 
 
@@ -62,7 +62,10 @@ def workloads_for(config: ModelConfig, samples: Sequence[Sample] = ()) -> list[W
                 "inputs": inputs,
                 "parameters": control | parameters,
             }
-            workload = Workload.model_validate(fields)
+            try:
+                workload = Workload.model_validate(fields)
+            except ValidationError as error:
+                raise InputError(f"a request to {config.name}: {_cause(error)}") from None
             if workload not in workloads:
                 workloads.append(workload)
     return workloads
@@ -106,31 +109,53 @@ def _sampled(config: ModelConfig, sample: Sample) -> list[Input]:
         try:
             inputs.append(_given(config, tensors[name], value))
         except ValueError as error:
-            why = error.errors()[0]["msg"] if isinstance(error, ValidationError) else str(error)
-            why = why.removeprefix("Value error, ")
-            raise InputError(f"the sample for {name} of {config.name}: {why}") from None
+            raise InputError(f"the sample for {name} of {config.name}: {_cause(error)}") from None
     batch = inputs[0].shape[0] if inputs and inputs[0].shape else 1
     missing = [each for each in config.input if not each.optional and each.name not in sample.inputs]
     return inputs + [_drawn(config, tensor, side=1, batch=batch) for tensor in missing]
 
 
 def _given(config: ModelConfig, tensor: Any, value: Any) -> Input:
-    if isinstance(value, dict):
-        return Input.model_validate({"name": tensor.name, "datatype": _datatype(tensor), **value})
+    fields = dict(value) if isinstance(value, dict) else {"data": value}
+    for key in fields:
+        if key not in _TENSOR_KEYS:
+            raise unknown("key", key, _TENSOR_KEYS)
+    given: tuple[int, ...] = ()
+    if "data" in fields:
+        given, fields["data"] = _flattened(fields["data"])
+    if "shape" in fields:
+        given = tuple(_flattened(fields["shape"])[1])
+    fields["shape"] = next(_fitting_shapes(config, tensor, given), None)
+    if fields["shape"] is None:
+        raise ValueError(f"the shape {list(given)} does not fit the dimensions {list(tensor.dims)}")
+    return Input(name=tensor.name, datatype=_datatype(tensor), **fields)
+
+
+def _flattened(value: Any) -> tuple[tuple[int, ...], list[Any]]:
+    """The shape and the elements of a value, or of nested lists."""
     array = np.array(value, object)
-    if any(isinstance(item, list) for item in array.flat):
+    elements = list(array.flat)
+    if any(isinstance(each, list) for each in elements):
         raise ValueError("its lists differ in length")
-    shape = next(_fitting_shapes(config, tensor, array.shape), None)
-    if shape is None:
-        raise ValueError(f"the shape {list(array.shape)} does not fit the dimensions {list(tensor.dims)}")
-    return Input(name=tensor.name, datatype=_datatype(tensor), shape=shape, data=list(array.flat), seed=0)
+    if any(each is None or isinstance(each, dict) for each in elements):
+        raise ValueError("a value is missing" if None in elements else "its lists may hold only values")
+    return array.shape, elements
+
+
+def _cause(error: ValueError) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first = error.errors()[0]
+    return str(
+        first.get("ctx", {}).get("error") or f"{first['loc'][0]}: {first['msg'].removeprefix('Input ')}"
+    )
 
 
 def _fitting_shapes(config: ModelConfig, tensor: Any, given: tuple[int, ...]) -> Iterator[list[int]]:
     """The value's own shape with ones in front; and for a single value, the tensor filled with it."""
-    dims = [-1] * bool(config.max_batch_size) + list(tensor.dims)
+    dims = [-1] * bool(config.max_batch_size and not tensor.is_shape_tensor) + list(tensor.dims)
     shape = [1] * (len(dims) - len(given)) + list(given)
     if len(shape) == len(dims) and all(size in (-1, own) for size, own in zip(dims, shape, strict=True)):
         yield shape
-    if math.prod(given) == 1:
+    if all(size == 1 for size in given):
         yield [abs(size) for size in dims]

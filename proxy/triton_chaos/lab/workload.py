@@ -1,11 +1,21 @@
 """A workload as data: what well-behaved clients send, and how many of them there are."""
 
+import contextlib
 import math
 from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from triton_chaos.units import format_size, format_time, parse_time
 
@@ -35,7 +45,7 @@ class Input(BaseModel):
 
     name: str = Field(min_length=1)
     datatype: Datatype
-    shape: list[Annotated[int, Field(ge=0)]] = [1]
+    shape: list[Annotated[int, Field(ge=0, lt=2**63)]] = [1]
     data: list[bool | int | float | str] | None = None
     seed: int = Field(0, ge=0)
 
@@ -45,8 +55,7 @@ class Input(BaseModel):
 
     @property
     def dtype(self) -> "np.dtype[Any]":
-        names = {"BYTES": "object", "BF16": "float32"}
-        return np.dtype(names.get(self.datatype) or self.datatype.lower().replace("fp", "float"))
+        return _dtype(self.datatype)
 
     def values(self) -> NDArray[Any]:
         """The elements, flat."""
@@ -63,24 +72,46 @@ class Input(BaseModel):
         drawn: NDArray[Any] = draw.integers(low, high, self.elements, self.dtype)
         return drawn
 
+    @field_validator("data")
+    @classmethod
+    def _typed(cls, data: list[Any] | None, info: ValidationInfo) -> list[Any] | None:
+        if data is None or "datatype" not in info.data:
+            return data
+        return [_element(value, info.data["datatype"]) for value in data]
+
     @model_validator(mode="after")
-    def _check_data(self) -> "Input":
+    def _check_length(self) -> "Input":
         if self.data is not None and len(self.data) not in (1, self.elements):
             raise ValueError(
                 f"the shape {self.shape} takes {self.elements} values or one, not {len(self.data)}"
             )
-        for value in self.data or ():
-            if not self._holds(value):
-                raise ValueError(f"{value!r} is not a value of {self.datatype}")
         return self
 
-    def _holds(self, value: object) -> bool:
-        if self.dtype.kind in "iu":
-            limits = np.iinfo(self.dtype)
-            return type(value) is int and limits.min <= value <= limits.max
-        if self.dtype.kind == "f":
-            return isinstance(value, float) or (type(value) is int and abs(value) < 2**64)
-        return isinstance(value, str if self.datatype == "BYTES" else bool)
+
+def _dtype(datatype: str) -> "np.dtype[Any]":
+    names = {"BYTES": "object", "BF16": "float32"}
+    return np.dtype(names.get(datatype) or datatype.lower().replace("fp", "float"))
+
+
+def _element(given: Any, datatype: str) -> Any:
+    """A number may come as text, and a whole one with a point. Text never comes as a number: 2.50 is 2.5 by now."""
+    dtype, value = _dtype(datatype), given
+    if dtype.kind in "iuf" and isinstance(given, str):
+        with contextlib.suppress(ValueError):
+            value = float(given)
+            value = int(given)
+    if dtype.kind in "iu":
+        if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+            value = int(value)
+        holds = type(value) is int and np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
+    elif dtype.kind == "f":
+        holds = isinstance(value, float) or (type(value) is int and abs(value) < 2**64)
+    else:
+        holds = isinstance(value, str if datatype == "BYTES" else bool)
+    if not holds:
+        hint = {"BYTES": "; put quotes around it", "BOOL": "; write true or false"}.get(datatype, "")
+        raise ValueError(f"{given!r} is not a value of {datatype}{hint}")
+    return value
 
 
 class Workload(BaseModel):
