@@ -3,7 +3,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import click
@@ -13,6 +12,7 @@ import pytest
 import tritonclient.grpc as grpcclient
 from click.testing import CliRunner
 
+from tests.support.cli import wait_until
 from tests.support.own_server import wrapper_command
 from triton_chaos.cli.server_options import server_options
 from triton_chaos.errors import InputError, RunError
@@ -27,13 +27,6 @@ def echoes(server, size=3):
     tensor.set_data_from_numpy(data)
     with grpcclient.InferenceServerClient(server.grpc_address) as client:
         return np.array_equal(client.infer("echo", [tensor]).as_numpy("OUTPUT"), data)
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def traces(pid):
@@ -61,7 +54,7 @@ class TestLifeCycle:
         with TritonServer(models=["echo"], log_path=tmp_path / "log") as server:
             address, left = server.grpc_address, traces(server.pid)
             os.kill(server.pid, signal.SIGKILL)
-            wait_for(lambda: server.exit)
+            wait_until(lambda: server.exit)
             assert (server.exit, left()) == ("SIGKILL", [])
             server.restart()
             assert (server.exit, server.grpc_address, echoes(server)) == (None, address, True)
@@ -87,7 +80,7 @@ class TestLifeCycle:
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as owner:
             left = traces(int(owner.stdout.readline()))
             owner.kill()
-        wait_for(lambda: not left())
+        wait_until(lambda: not left())
 
 
 class TestOwnServer:
@@ -109,7 +102,7 @@ class TestOwnServer:
             assert echoes(server)
             left = traces(server.pid)
             psutil.Process(server.pid).children()[0].kill()
-            wait_for(lambda: server.exit)
+            wait_until(lambda: server.exit)
             assert (server.exit, left()) == ("SIGKILL", [])
         assert len(list(tmp_path.glob("*.stopped"))) == 2
         assert "Started HTTPService" in server.log_path.read_text()
@@ -139,6 +132,13 @@ class TestErrors:
             ({"command": "sh {grpc_prot}"}, "Did you mean 'grpc_port'"),
             ({"command": "sh {grpc_port}"}, "needs {http_port}"),
             ({"model_repository": "no-such-folder"}, "cannot read the model repository"),
+            ({"model_repository": "~nobody-here"}, "cannot read the model repository"),
+            ({"release": 2.50}, "release takes one text in quotes"),
+            ({"python": 3.10}, "python takes one text in quotes"),
+            ({"command": ["sh", "{grpc_port}"]}, "command takes one text"),
+            ({"models": "echo"}, "models takes a list"),
+            ({"args": ["--log-verbose", 1]}, "args takes a list of texts"),
+            ({"start_timeout": None}, "start_timeout must be a number"),
         ],
     )
     def test_a_bad_description_is_refused_at_once(self, arguments, message):

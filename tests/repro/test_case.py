@@ -67,6 +67,10 @@ def test_only_the_expected_findings_count(load, finding, counts):
         (WORKLOAD + "affected: [2.46]\nunaffected: [24.05]", "mine.yaml:3:.*both affected and unaffected"),
         (WORKLOAD + "model_repository: absent", "absent does not exist"),
         (WORKLOAD + "version: 2", "Upgrade"),
+        (WORKLOAD + "copies: 4", "mine.yaml:2:.*a workload has connections"),
+        (WORKLOAD + "model_repository: ~nobody-here/models", "does not exist"),
+        ("workloads: {kind: generate, model: m, parameters: {top_k: }}", "top_k: a value is missing"),
+        ("client: no-such-program {address}", "mine.yaml:1:9: .*'no-such-program' does not exist"),
         ("faults: [cancel]", "give one of workloads"),
     ],
 )

@@ -22,6 +22,7 @@ from filelock import FileLock, Timeout
 
 from triton_chaos.errors import RunError
 from triton_chaos.lab.interpreters import Interpreter
+from triton_chaos.lab.paths import typed_path
 from triton_chaos.lab.releases import Release
 from triton_chaos.text import printable
 
@@ -34,9 +35,7 @@ _NUMPY = "numpy<2"  # Under NumPy 2 the models load, and every output tensor is 
 
 def cache_folder() -> Path:
     chosen = os.environ.get("TRITON_CHAOS_CACHE")
-    return (
-        Path(chosen).expanduser().resolve() if chosen else platformdirs.user_cache_path("triton-chaos-proxy")
-    )
+    return typed_path(chosen).resolve() if chosen else platformdirs.user_cache_path("triton-chaos-proxy")
 
 
 def check_platform() -> None:

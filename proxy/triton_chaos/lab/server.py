@@ -9,11 +9,13 @@ import socket
 import tempfile
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from types import UnionType
 
 from triton_chaos.errors import InputError, RunError
 from triton_chaos.lab.launch import BUNDLED_MODELS, Launcher
+from triton_chaos.lab.paths import typed_path
 from triton_chaos.lab.ports import Ports
 from triton_chaos.lab.process import KeptProcess
 from triton_chaos.text import printable
@@ -61,14 +63,14 @@ class TritonServer:
         start_timeout: float = 300.0,
         core_dump: bool = False,
     ) -> None:
-        for name, value in (("models", models), ("packages", packages), ("args", args)):
-            if isinstance(value, str):
-                raise InputError(f"{name} takes a list, such as [{value!r}]")
-        if not isinstance(release, str | None):
-            raise InputError(f"give the release {release!r} as text, such as '2.50'")
+        _check_lists(models=() if models is None else models, packages=packages, args=args)
+        _check_texts(str, release=release, command=command, stop_command=stop_command)
+        _check_texts(str | os.PathLike, model_repository=model_repository, binary=binary, python=python)
+        if not isinstance(start_timeout, int | float) or not start_timeout > 0:
+            raise InputError(f"start_timeout must be a number above 0, not {start_timeout!r}")
         self._launcher = Launcher(
             release,
-            repository=Path(model_repository).expanduser().resolve() if model_repository else BUNDLED_MODELS,
+            repository=typed_path(model_repository).resolve() if model_repository else BUNDLED_MODELS,
             models=models,
             binary=os.fspath(binary) if binary else None,
             command=command,
@@ -205,6 +207,21 @@ class TritonServer:
         if self._keeps_logs:
             lines.append(f"The whole log is in {self.log_path}")
         return RunError("\n".join([f"Triton {what}{':' if lines else ', and printed nothing'}", *lines]))
+
+
+def _check_lists(**given: object) -> None:
+    for name, value in given.items():
+        if isinstance(value, str):
+            raise InputError(f"{name} takes a list, such as [{value!r}]")
+        if not isinstance(value, Collection) or not all(isinstance(each, str) for each in value):
+            raise InputError(f"{name} takes a list of texts, not {value!r}")
+
+
+def _check_texts(kind: type | UnionType, **given: object) -> None:
+    """A version is no number: 2.50 would be 2.5, and 3.10 would be 3.1."""
+    for name, value in given.items():
+        if value is not None and not isinstance(value, kind):
+            raise InputError(f"{name} takes one text in quotes, not {value!r}")
 
 
 def _accepts(port: int) -> bool:

@@ -10,6 +10,7 @@ import pytest
 
 from triton_chaos import units
 from triton_chaos.errors import InputError, unknown
+from triton_chaos.lab.paths import typed_path
 from triton_chaos.plugin.options import setting, upstream
 from triton_chaos.watch.options import KINDS, Watch
 
@@ -114,5 +115,5 @@ def _parsed(name: str, value: Any) -> Any:
 
 def beside(item: pytest.Item, path: str | os.PathLike[str]) -> Path:
     """A relative path starts at the test's folder, or else at the root of the suite."""
-    near, far = (base / Path(path).expanduser() for base in (item.path.parent, item.config.rootpath))
+    near, far = (base / typed_path(path) for base in (item.path.parent, item.config.rootpath))
     return far if far.exists() and not near.exists() else near

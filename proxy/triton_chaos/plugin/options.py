@@ -8,6 +8,7 @@ import pytest
 from triton_chaos import units
 from triton_chaos.address import Address
 from triton_chaos.errors import InputError
+from triton_chaos.lab.paths import typed_path
 from triton_chaos.runs import RUNS
 
 
@@ -78,9 +79,9 @@ def setting(config: pytest.Config, name: str) -> Any:
     if not value:
         value, base = config.getini(name), config.inipath.parent if config.inipath else base
     if OPTIONS[name].kind == "paths":
-        return [base / Path(each).expanduser() for each in value]
+        return [base / typed_path(each) for each in value]
     if value and OPTIONS[name].kind == "path":
-        return base / Path(value).expanduser()
+        return base / typed_path(value)
     return None if value == "" else value
 
 

@@ -11,6 +11,7 @@ from triton_chaos.errors import InputError, unknown
 from triton_chaos.findings import Finding
 from triton_chaos.inject.spec import FaultSpec
 from triton_chaos.lab import releases
+from triton_chaos.lab.paths import typed_path
 from triton_chaos.repro.traffic import Traffic
 from triton_chaos.repro.trial import HANGS, signature_of
 
@@ -98,7 +99,7 @@ def load_case(path: Path) -> Case:
     """The name defaults to the file's, and paths are relative to the file."""
     case = load_file(path, Case, version=_VERSION)
     given = {"model_repository": case.model_repository, "recording": case.recording}
-    paths = {key: path.parent / each.expanduser() for key, each in given.items() if each}
+    paths = {key: path.parent / typed_path(each) for key, each in given.items() if each}
     for key, each in paths.items():
         if not each.exists():
             raise InputError(f"{path}: the {key} {each} does not exist")
@@ -111,7 +112,7 @@ def bundled_cases() -> dict[str, Path]:
 
 def find_case(name: str) -> Case:
     """A bundled case by name, or else a file."""
-    bundled, path = bundled_cases(), Path(name).expanduser()
+    bundled, path = bundled_cases(), typed_path(name)
     if found := bundled.get(name.strip().lower().replace("_", "-")):
         return load_case(found)
     if path.is_file() or path.suffix or len(path.parts) > 1:

@@ -4,6 +4,8 @@ from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from triton_chaos.datafile import Mistake
+from triton_chaos.errors import InputError
 from triton_chaos.lab.workload import Workload
 from triton_chaos.lab.workload_run import WorkloadRun
 from triton_chaos.repro.command_run import CommandRun, split_command
@@ -34,7 +36,14 @@ class Traffic(BaseModel):
         )
 
     @model_validator(mode="after")
-    def _check_one_kind(self) -> "Traffic":
+    def _check(self) -> "Traffic":
         if [bool(self.workloads), self.recording is not None, self.client is not None].count(True) != 1:
             raise ValueError("give one of workloads, recording and client")
+        if self.workloads and self.copies > 1:
+            raise Mistake("copies is for a recording or a client; a workload has connections", "copies")
+        if self.client is not None:
+            try:
+                split_command(self.client)
+            except InputError as error:
+                raise Mistake(error, "client") from None
         return self
