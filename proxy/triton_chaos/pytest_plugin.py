@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Generator, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -14,6 +15,7 @@ import pytest
 from triton_chaos.errors import ChaosError
 from triton_chaos.plugin import options
 from triton_chaos.plugin.options import ChaosWarning
+from triton_chaos.runs import RUNS
 
 if TYPE_CHECKING:
     from triton_chaos.lab.server import TritonServer
@@ -43,6 +45,11 @@ def pytest_configure(config: pytest.Config) -> None:
     output = options.output_folder(config)
     if not hasattr(config, "workerinput") and not output.exists():
         config.add_cleanup(lambda: _quietly(output.rmdir))  # If no test left anything in it.
+
+
+def pytest_ignore_collect(collection_path: Path) -> bool | None:
+    """A test that `hunt` wrote runs only if it is named. Beside its copy in the suite, pytest would refuse both."""
+    return collection_path.name == RUNS.name or None
 
 
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:

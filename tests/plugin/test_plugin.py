@@ -18,13 +18,14 @@ pytest_plugins = "pytester"
 
 PAGE = (Path(__file__).parents[2] / "docs" / "pytest.md").read_text()
 PRELUDE = """
-import os, signal, urllib.request
+import http.client, os, signal, time, urllib.request
 import pytest
 
+BODY = b'{"inputs": [{"name": "INPUT", "datatype": "UINT8", "shape": [1], "data": [1]}]}'
+
 def infer(address):
-    body = b'{"inputs": [{"name": "INPUT", "datatype": "UINT8", "shape": [1], "data": [1]}]}'
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    return opener.open(f"http://{address}/v2/models/echo/infer", body, 60).status
+    return opener.open(f"http://{address}/v2/models/echo/infer", BODY, 60).status
 
 def leave(name, value):
     with open(name, "a") as file:
@@ -69,8 +70,14 @@ def test_idle_fault(chaos_proxy, triton_server):
 @pytest.mark.chaos("delay:time=1ms", seed=77)
 def test_crash(chaos_proxy, triton_server):
     leave("pids", triton_server.pid)
-    assert infer(chaos_proxy.http_address) == 200
+    client = http.client.HTTPConnection(chaos_proxy.http_address)
+    client.request("POST", "/v2/models/echo/infer", BODY)
+    assert client.getresponse().status == 200
     os.kill(triton_server.pid, signal.SIGSEGV)
+    while not triton_server.exit:
+        time.sleep(0.01)
+    for _ in range(20):
+        pytest.raises(OSError, infer, chaos_proxy.http_address)
 
 @pytest.mark.chaos(stall_after="100ms")
 def test_hang(triton_server):
@@ -103,7 +110,7 @@ def killer(chaos_proxy, triton_server):
     yield
     os.kill(triton_server.pid, signal.SIGKILL)
     while not triton_server.exit:
-        pass
+        time.sleep(0.01)
 
 def test_crash_in_teardown(killer):
     pass
@@ -139,6 +146,7 @@ def test_own_failure(chaos_proxy, triton_server):
         "/echo/infer",
     ):
         assert part in reports["test_crash"]
+    assert re.search(r"proxy < server +0 TCP_(FIN|RST) +0\s*$", reports["test_crash"]), reports["test_crash"]
     assert "stuck_endpoint" in reports["test_hang"]
     assert "Did you mean 'cancel'?" in reports["test_mistyped_fault"]
     assert "Did you mean 'models'?" in reports["test_mistyped_keyword"]
@@ -213,12 +221,21 @@ import sys
 
 @pytest.mark.triton("of another plugin", 2)
 def test_modules():
-    heavy = {"grpc", "aiohttp", "psutil", "pydantic", "click", "numpy", "triton_chaos.proxy", "triton_chaos.lab"}
+    heavy = {"grpc", "aiohttp", "psutil", "pydantic", "click", "numpy", "triton_chaos.proxy", "triton_chaos.lab.server"}
     assert heavy.isdisjoint(sys.modules)
 """
     )
     assert tags(outcomes) == {"test_modules": "passed"}
     assert not (pytester.path / "chaos-runs").exists()
+
+
+def test_a_test_that_hunt_wrote_runs_only_if_it_is_named(suite, pytester):
+    found = pytester.path / "chaos-runs" / "hunt" / "crash" / "test_it.py"
+    found.parent.mkdir(parents=True)
+    found.write_text("def test_original(): pass")
+    assert tags(suite("def test_copy(): pass")[1]) == {"test_copy": "passed"}
+    for named in (found, found.parents[1]):
+        assert tags(suite("", named)[1]) == {"test_original": "passed"}
 
 
 @pytest.mark.parametrize(

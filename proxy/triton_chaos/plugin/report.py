@@ -36,7 +36,8 @@ def failure_report(findings: Sequence[Finding], log_path: Path | None, runs: Seq
             "End of the server's log", [mask_text(line[:_LONGEST_LINE]) for line in logged[-_LOG_LINES:]]
         )
     if runs:
-        lines += _part("Last frames", _last_frames(runs[-1].recording))
+        died = any(each.kind in ("crash", "upstream_lost") for each in findings)
+        lines += _part("Last frames", _last_frames(runs[-1].recording, died=died))
     return "\n".join(map(printable, lines))
 
 
@@ -50,10 +51,20 @@ def _faults(run: Run) -> Iterator[str]:
         yield f"{fault['spec']}: " + "; ".join([counts, *fault["notes"]])
 
 
-def _last_frames(path: Path) -> list[str]:
-    from triton_chaos.record import Recording, format_frame
+def _last_frames(path: Path, *, died: bool) -> list[str]:
+    """They end where a server that died hung up, since clients that keep calling would crowd out the cause."""
+    from triton_chaos.record import Frame, Recording, format_frame
 
+    last: deque[Frame] = deque(maxlen=_FRAMES)
+    until_death: list[Frame] = []
     try:
-        return [format_frame(frame)[:_LONGEST_LINE] for frame in deque(Recording(path).frames(), _FRAMES)]
+        for frame in Recording(path).frames():
+            last.append(frame)
+            if died and frame.peer == "server":
+                if frame.type not in ("TCP_FIN", "TCP_RST"):
+                    until_death = []
+                elif frame.dir == "recv":
+                    until_death = until_death or list(last)
     except ChaosError as error:
         return [str(error)]
+    return [format_frame(frame)[:_LONGEST_LINE] for frame in until_death or last]
