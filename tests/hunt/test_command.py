@@ -15,6 +15,7 @@ from tests.support.cli import COMMAND, run_cli, wait_until
 from triton_chaos import ChaosProxy, Recording
 from triton_chaos.lab.workload import Workload
 from triton_chaos.lab.workload_run import WorkloadRun
+from triton_chaos.repro.case import bundled_cases
 
 MODELS = Path(__file__).parent / "models"
 BRIEF = ["--trial-time", "300ms", "--connections", "1", "--seed", "1"]
@@ -95,7 +96,9 @@ def test_a_planted_bug_is_found_with_a_users_fault_and_becomes_a_failing_test(tm
 
 
 def test_errors_that_the_faults_give_the_client_are_no_finding(tmp_path):
-    (tmp_path / "samples.yaml").write_text("models: {picky: {inputs: {x: [40, 60]}}}")
+    (tmp_path / "samples.yaml").write_text(
+        "models: {picky: [{inputs: {x: [40, 60]}}, {inputs: {x: [1, 2]}}]}"
+    )
     options = [
         *serving(tmp_path, "picky"),
         "--samples",
@@ -111,6 +114,8 @@ def test_errors_that_the_faults_give_the_client_are_no_finding(tmp_path):
         [],
     )
     assert result["faults"]["abort"]["fired"] > 0
+    [note] = result["notes"]
+    assert "picky rejected some requests" in note and "x must add up to 100" in note
     assert sorted(each.name for each in (tmp_path / "out").iterdir()) == ["hunt.json", "junit.xml"]
 
 
@@ -164,12 +169,19 @@ def test_a_recording_is_the_workload_and_is_played_again_and_again(tmp_path, tri
         (["--triton", "2.51", "--budget", "0"], "--budget must be above zero"),
         (["--triton", "2.51", "--exclude", "cancle"], "Did you mean 'cancel'"),
         (["--triton", "2.51", "--client", "no-such-program {address}"], "does not exist"),
+        (["--case", bundled_cases()["stream-cancel"], "--fault", "delay"], "--fault is for a search"),
     ],
 )
 def test_bad_usage_is_explained_and_leaves_nothing(tmp_path, arguments, said):
     run = run_cli("hunt", *arguments, cwd=tmp_path)
     assert (run.returncode, list(tmp_path.iterdir())) == (2, [])
     assert said in run.stderr
+
+
+def test_an_http_endpoint_of_an_existing_server_needs_its_port(tmp_path, triton):
+    options = ["--upstream", triton.grpc_address, "--allow-crash", "--endpoint", "generate"]
+    run = run_cli("hunt", *options, cwd=tmp_path)
+    assert (run.returncode, "HTTP needs --http-upstream" in run.stderr) == (2, True), run.stderr
 
 
 def test_an_existing_server_is_left_alone_without_the_flag(tmp_path, triton):

@@ -39,6 +39,14 @@ def test_shards_merge_by_their_smallest_scenario(tmp_path):
     assert len([each for each in (tmp_path / "all").iterdir() if each.is_dir()]) == 2
 
 
+def test_an_earlier_merge_beside_its_shards_is_not_counted_again(tmp_path):
+    shard(tmp_path, 0, found())
+    shard(tmp_path, 1)
+    run_cli("hunt", "--merge", tmp_path / "shards", "--out", tmp_path / "shards" / "earlier")
+    _, result = merged(tmp_path)
+    assert (result["trials"], result["findings"][0]["signatures"]) == (20, {"SIGSEGV": 2})
+
+
 def test_a_missing_shard_is_not_a_pass(tmp_path):
     shard(tmp_path, 0)
     run, result = merged(tmp_path)

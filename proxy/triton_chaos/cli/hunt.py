@@ -181,6 +181,9 @@ def _traffic(given: dict[str, Any]) -> Traffic | None:
     if len(sources + generating) > 1:
         raise InputError("give either {} or {}, not both".format(*sources, *generating))
     if given["case"]:
+        for name in ("fault", "exclude", "connections", "shard"):
+            if given[name]:
+                raise InputError(f"--{name} is for a search; --case runs the file's own faults and clients")
         return load_case(given["case"])
     if given["client"] is not None:
         split_command(given["client"])

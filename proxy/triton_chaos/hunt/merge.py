@@ -19,6 +19,12 @@ def find_results(places: Sequence[Path]) -> dict[Path, Result]:
         if not paths:
             raise InputError(f"there is no {RESULT_FILE} in or below {place}")
         results |= {path.parent.resolve(): load_result(path) for path in paths}
+    hunted = {
+        (each.seed, shard) for each in results.values() if each.ended != "merged" for shard in each.shards
+    }
+    for folder, each in list(results.items()):
+        if each.ended == "merged" and all((each.seed, shard) in hunted for shard in each.shards):
+            del results[folder]  # An earlier merge of the same hunts, which would count them twice.
     releases = {str(each.triton) for each in results.values()}
     if len(releases) > 1:
         raise InputError(f"these hunts ran on different releases: {', '.join(sorted(releases))}")

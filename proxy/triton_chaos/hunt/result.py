@@ -92,7 +92,7 @@ class Result(BaseModel):
     seconds: float = 0.0
     trials: int = 0
     ended: str = "running"
-    """`running`, `budget`, `exhausted`, `max_findings`, `interrupted` or `error`."""
+    """`running`, `budget`, `exhausted`, `max_findings`, `interrupted`, `error` or `merged`."""
     findings: list[Found] = []
     unconfirmed: list[Found] = []
     """Failures that came once, and not again."""

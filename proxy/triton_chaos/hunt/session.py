@@ -113,7 +113,8 @@ class Hunt:
                 if reachable := [each for each in wanted if each.is_grpc or target.has_http]:
                     candidates[model] = reachable
         if not candidates:
-            raise InputError(f"none of the models can be called over {', '.join(self.endpoints)}")
+            hint = "" if target.has_http else "; HTTP needs --http-upstream"
+            raise InputError(f"none of the models can be called over {', '.join(self.endpoints)}{hint}")
         return candidates
 
 

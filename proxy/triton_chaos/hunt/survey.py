@@ -72,8 +72,11 @@ class Survey:
         errors = {each.kind: text for each, counts in reversed(pairs) for text in counts.samples.values()}
         if not accepted:
             return [], errors[workloads[0].kind]
-        for kind in sorted(errors.keys() - {each.kind for each in accepted}):
-            self.search.note(f"{workloads[0].model} is left out over {kind}, which said: {errors[kind]}")
+        model, reached = workloads[0].model, {each.kind for each in accepted}
+        for kind in sorted(errors.keys() - reached):
+            self.search.note(f"{model} is left out over {kind}, which said: {errors[kind]}")
+        if partly := [each.kind for each in accepted if each.kind in errors]:
+            self.search.note(f"{model} rejected some requests, which are left out: {errors[partly[0]]}")
         return accepted, None
 
     def _controlled(self, workloads: list[Workload]) -> list[Subject]:
