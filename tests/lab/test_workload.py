@@ -7,6 +7,7 @@ import psutil
 import pytest
 from pydantic import ValidationError
 
+from tests.support.cli import wait_until
 from triton_chaos.lab.server import TritonServer
 from triton_chaos.lab.workload import Workload
 from triton_chaos.lab.workload_run import WorkloadRun
@@ -15,9 +16,11 @@ BYTES = [{"name": "INPUT", "datatype": "UINT8", "shape": [16]}]
 TEXT = [{"name": "text_input", "datatype": "BYTES"}, {"name": "max_tokens", "datatype": "INT32", "data": [3]}]
 
 
-def run(server, *workloads):
+def run(server, *workloads, duration=60):
     loads = [Workload(**fields) for fields in workloads]
-    return WorkloadRun(loads, grpc_address=server.grpc_address, http_address=server.http_address, duration=60)
+    return WorkloadRun(
+        loads, grpc_address=server.grpc_address, http_address=server.http_address, duration=duration
+    )
 
 
 def wait_for(clients, condition):
@@ -62,7 +65,8 @@ def test_clients_have_their_own_connections_ignore_proxies_and_reconnect(monkeyp
             wait_for(clients, lambda counts: counts.ok > 10)
             sockets = psutil.Process(server.pid).net_connections
             wait_for(clients, lambda _: sum(each.status == "ESTABLISHED" for each in sockets()) == 6)
-            assert [counts.unanswered for counts in clients.finish()] == [0, 0]
+            clients.wind_down()
+            assert all(each.calls == each.ok + sum(each.errors.values()) for each in clients.wait())
 
 
 def test_a_workload_survives_a_round_trip_as_data():
@@ -98,15 +102,11 @@ def test_the_clients_die_with_their_parent(triton):
         (clients,) = psutil.Process(parent.pid).children()
         parent.kill()
     with contextlib.suppress(psutil.NoSuchProcess):
-        deadline = time.monotonic() + 60
-        while clients.status() != psutil.STATUS_ZOMBIE:
-            assert time.monotonic() < deadline
-            time.sleep(0.02)
+        wait_until(lambda: clients.status() == psutil.STATUS_ZOMBIE)
 
 
 def test_a_stream_without_a_final_flag_stays_unanswered():
     load = {"kind": "grpc_stream", "model": "streamer", "inputs": BYTES, "parameters": {"final": "never"}}
-    with TritonServer(models=["streamer"]) as server, run(server, load) as clients:
-        wait_for(clients, lambda counts: counts.responses >= 5)
-        (counts,) = clients.finish()
-    assert (counts.calls, counts.responses, counts.unanswered) == (1, 5, 1)
+    with TritonServer(models=["streamer"]) as server, run(server, load, duration=3) as clients:
+        (counts,) = clients.wait()
+    assert (counts.calls, counts.responses, counts.ok, counts.errors) == (1, 5, 0, {})

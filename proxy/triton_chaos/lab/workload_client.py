@@ -2,7 +2,7 @@
 
 - The clients are well behaved: they set no deadline, never cancel, half-close and read everything.
   After an error they go on. So whatever cancellation a server sees is not theirs, until the process ends.
-- stdin brings a pickled `Plan`, and then `WIND_DOWN` or `FINISH`. Its end means "leave now".
+- stdin brings a pickled `Plan`, and then `WIND_DOWN`. Its end means "leave now".
 - stdout carries the counts, as a line of JSON at the start, ten times a second, and at the end.
 - It imports only what the jobs need, in order to start quickly.
 """
@@ -26,8 +26,6 @@ ID_PLACEHOLDER = "#request-id#####"
 DRAIN_SECONDS = 2.0
 WIND_DOWN = b"w"
 """Begin no more calls."""
-FINISH = b"f"
-"""The same, and leave after DRAIN_SECONDS even if calls are open."""
 _RECONNECT_SECONDS = 0.02
 _SAMPLE_LENGTH = 300
 
@@ -69,10 +67,6 @@ class Counts:
     """Failed calls by gRPC status name, `HTTP 400` and the like, `IN_STREAM` or `CONNECTION`."""
     samples: dict[str, str] = field(default_factory=dict)
     """The first message of each kind of error."""
-
-    @property
-    def unanswered(self) -> int:
-        return self.calls - self.ok - sum(self.errors.values())
 
 
 class CallError(Exception):
@@ -208,8 +202,7 @@ async def _run(plan: Plan) -> None:
         ending.set()
         loop.call_later(DRAIN_SECONDS, leave)
 
-    orders = {WIND_DOWN: ending.set, FINISH: finish}
-    loop.add_reader(0, lambda: orders.get(os.read(0, 1), leave)())
+    loop.add_reader(0, lambda: ending.set() if os.read(0, 1) == WIND_DOWN else leave())
     loop.call_later(plan.duration, finish)
     slots = [
         (job, tally) for job, tally in zip(plan.jobs, counts, strict=True) for _ in range(job.connections)

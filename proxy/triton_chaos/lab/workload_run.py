@@ -16,7 +16,7 @@ from triton_chaos.address import Address
 from triton_chaos.errors import InputError, RunError
 from triton_chaos.lab.process import describe_exit
 from triton_chaos.lab.workload import Workload
-from triton_chaos.lab.workload_client import DRAIN_SECONDS, FINISH, WIND_DOWN, Counts, Plan
+from triton_chaos.lab.workload_client import DRAIN_SECONDS, WIND_DOWN, Counts, Plan
 from triton_chaos.lab.workload_requests import make_job
 from triton_chaos.text import printable
 
@@ -27,7 +27,7 @@ _PATIENCE = 5.0
 class WorkloadRun:
     """Clients that run until their calls are made or `duration` is over, and never outlive this process.
 
-    After `duration`, or `finish()`, open calls get two seconds to end. `stop()` does not wait for them,
+    After `duration`, open calls get two seconds to end. `stop()` does not wait for them,
     and to a server a client that vanishes is one that cancels: judge the server before calling it.
     """
 
@@ -85,11 +85,6 @@ class WorkloadRun:
         """Begins no more calls, and returns at once. The open ones may go on until `duration` is over."""
         self._send(WIND_DOWN)
         return True
-
-    def finish(self) -> list[Counts]:
-        """Begins no more calls, and waits for the open ones."""
-        self._send(FINISH)
-        return self._end_within(DRAIN_SECONDS + _PATIENCE)
 
     def stop(self) -> list[Counts]:
         """Ends the clients now, in mid-call."""
