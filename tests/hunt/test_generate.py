@@ -67,7 +67,7 @@ def test_a_sample_may_give_a_shape_alone():
         ({"limit": 32.0}, [1, 1], [32]),
         ({"grid": [".5", "+1"]}, [1, 1, 2], [0.5, 1]),
         ({"grid": {"data": [[1, 2], [3, 4]]}}, [1, 2, 2], [1, 2, 3, 4]),
-        ({"grid": {"shape": [3, 2], "data": 7}}, [1, 3, 2], [7]),
+        ({"grid": {"shape": [3, "2"], "data": 7}}, [1, 3, 2], [7]),
     ],
 )
 def test_the_configuration_says_what_a_sample_means(inputs, shape, data):

@@ -124,7 +124,8 @@ def _given(config: ModelConfig, tensor: Any, value: Any) -> Input:
     if "data" in fields:
         given, fields["data"] = _flattened(fields["data"])
     if "shape" in fields:
-        given = tuple(_flattened(fields["shape"])[1])
+        sizes = _flattened(fields["shape"])[1]
+        given = tuple(Input(name=tensor.name, datatype=_datatype(tensor), shape=sizes, seed=0).shape)
     fields["shape"] = next(_fitting_shapes(config, tensor, given), None)
     if fields["shape"] is None:
         raise ValueError(f"the shape {list(given)} does not fit the dimensions {list(tensor.dims)}")
