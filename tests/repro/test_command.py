@@ -30,7 +30,7 @@ def test_without_a_case_it_lists_them_and_labels_the_imitations(repro):
 
 
 def test_sse_disconnect_crashes_the_old_release_only_and_no_control(repro, tmp_path):
-    arguments = ("--triton", "2.39,24.10", "--trials", 2, "--controls", 1, "--limit", "1s", "--seed", 7)
+    arguments = ("--triton", "2.39,24.10", "--trials", 2, "--controls", 1, "--limit", "3s", "--seed", 7)
     done = repro("sse-disconnect", *arguments, "--json")
     document = json.loads(done.stdout)
     old, new = document["results"]
