@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 from tests.hunt.scripted import found
 from tests.support.cli import run_cli
-from triton_chaos.hunt.output import junit, save
+from triton_chaos.hunt.output import junit, result_lines, save
 from triton_chaos.hunt.result import Result, Tried
 
 
@@ -60,6 +60,11 @@ def test_a_result_cannot_point_outside_its_folder(tmp_path):
     run, _ = merged(tmp_path)
     assert run.returncode == 2
     assert "findings.0.name" in run.stderr
+
+
+def test_only_a_hunt_that_found_nothing_says_how_to_look_closer(tmp_path):
+    results = [Result(seed=1, ended="budget", findings=findings) for findings in ([], [found()])]
+    assert ["--trial-time" in "".join(result_lines(each, tmp_path)) for each in results] == [True, False]
 
 
 def test_junit_has_a_case_for_each_finding_and_each_traffic_that_held(tmp_path):

@@ -36,6 +36,8 @@ def result_lines(result: Result, out: Path) -> Iterator[str]:
     count = f"{len(result.findings)} finding(s)" if result.findings else "No findings"
     ending = f"; {_ENDINGS[result.ended]}" if result.ended in _ENDINGS else ""
     yield f"{count} in {result.trials} trials and {result.seconds:.0f} s, with seed {result.seed}{ending}"
+    if result.ended == "budget" and result.exit_status == 0:
+        yield "A rare race can outlast a trial. To look closer: --fault NAME, and a longer --trial-time and --budget"
     yield f"Results: {out}"
 
 
