@@ -59,6 +59,7 @@ def test_only_the_expected_findings_count(load, finding, counts):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        (WORKLOAD + "faults: [cancel:after=1,p=0.5]", "a spec with a comma needs quotes"),
         (WORKLOAD + "faults: [cancl]", r"mine.yaml:2:.*Did you mean 'cancel'"),
         (WORKLOAD + "limt: 3s", "Did you mean 'limit'"),
         (WORKLOAD + "limit: 3", "needs a unit"),

@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import yaml
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -83,17 +83,21 @@ def _rounds(text: str) -> float:
         raise InputError(f"{text!r} is neither a count nor `forever`") from None
 
 
-_Fault = Annotated[str | dict[str, str | dict[str, str | None] | None] | None, AfterValidator(_canonical)]
-"""After validation, always a canonical spec."""
+if TYPE_CHECKING:
+    FaultEntry = str  # After validation it is always a canonical spec.
+else:
+    FaultEntry = Annotated[
+        str | dict[str, str | dict[str, str | None] | None] | None, AfterValidator(_canonical)
+    ]
 
 
 class _Part(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True)
-    faults: list[_Fault] = Field(default=[], max_length=MOST_FAULTS)
+    faults: list[FaultEntry] = Field(default=[], max_length=MOST_FAULTS)
 
     @property
     def specs(self) -> list[FaultSpec]:
-        return [FaultSpec.parse(str(each)) for each in self.faults]
+        return [FaultSpec.parse(each) for each in self.faults]
 
 
 class Phase(_Part):

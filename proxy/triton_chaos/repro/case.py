@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from triton_chaos.datafile import Mistake, Time, load_file
 from triton_chaos.errors import InputError, unknown
 from triton_chaos.findings import Finding
-from triton_chaos.inject.spec import FaultSpec
+from triton_chaos.inject.scenario import FaultEntry
 from triton_chaos.lab import releases
 from triton_chaos.lab.paths import typed_path
 from triton_chaos.repro.traffic import Traffic
@@ -27,7 +27,6 @@ def release_number(name: str) -> str:
 
 
 Release = Annotated[str, AfterValidator(release_number)]
-Spec = Annotated[str, AfterValidator(lambda text: str(FaultSpec.parse(text)))]
 
 
 class Symptom(BaseModel):
@@ -72,7 +71,7 @@ class Case(Traffic):
     model_repository: Path | None = None
     models: list[str] | None = None
     server_args: list[str] = Field(default_factory=list)
-    faults: list[Spec] = Field(default_factory=list)
+    faults: list[FaultEntry] = Field(default_factory=list)
     limit: Time = Field(30.0, gt=0, le=LONGEST_LIMIT)
     stall_after: Time = Field(3.0, gt=0, le=LONGEST_LIMIT)
     expect: list[Symptom] = Field([Symptom(kind="crash"), Symptom(kind="hang")], min_length=1)
