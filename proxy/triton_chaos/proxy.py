@@ -178,6 +178,7 @@ class ChaosProxy:
 
     def assert_healthy(self) -> None:
         """Probes each inference endpoint, and raises `ServerFailure` if there is any finding."""
+        __tracebackhide__ = True  # For pytest.
         if self._watchdog is None:
             raise InputError("assert_healthy() needs the watchdog, and this proxy has watch=None")
         if self._thread is not None:

@@ -248,6 +248,17 @@ class TestNoFalseAlarms:
             assert all(call.result() for call in calls)
             assert kinds(proxy) == []
 
+    def test_a_model_that_works_off_abandoned_requests_is_no_hang(self):
+        with (
+            TritonServer(models=["echo"]) as server,
+            watching(server, external=True, stall_after=3) as (proxy, clients),
+        ):
+            # No deadline comes near a response, which could crash Triton.
+            for delay_ms in [1000, *[100] * 50]:
+                clients.unary("echo", delay_ms=delay_ms, timeout=0.4)
+            assert clients.unary("echo").result()
+            assert kinds(proxy) == []
+
     @pytest.mark.parametrize("spec", ["ping_storm:rate=200", "disconnect:delay=200ms"])
     def test_connections_that_our_faults_end_are_no_loss(self, triton, spec):
         with watching(triton, spec, external=True) as (proxy, clients):

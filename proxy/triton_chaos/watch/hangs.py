@@ -48,6 +48,7 @@ class Hangs:
         self._runs_models = life.managed if options.probe_models is None else options.probe_models
         self._verdicts = Verdicts(traffic)
         self._busy = asyncio.Lock()
+        self._finished: dict[str, int] = {}
         life.on_new_run.append(self._start_over)
 
     async def patrol(self) -> None:
@@ -59,6 +60,7 @@ class Hangs:
                 return
             self._tell(self._verdicts.runaways(survey))
             self._gauges.calls_wait = bool(survey.unanswered or self._silences(survey, self._patience / 2))
+            await self._credit_unseen_work(survey)
             silences = self._silences(survey, self._patience)
             if silences or survey.unsure or self._verdicts.has_suspects(survey):
                 await self._examine(survey, silences, must_be_up=False)
@@ -69,6 +71,22 @@ class Hangs:
         async with self._busy:
             survey = await self._survey()
             await self._examine(survey, self._silences(survey, -math.inf), must_be_up=True)
+
+    async def _credit_unseen_work(self, survey: Survey) -> None:
+        """A model may be working off requests whose clients have left, which only its statistics show."""
+        progress = self._traffic.progress
+        known = self._finished = {
+            name: count for name, count in self._finished.items() if name in survey.unanswered
+        }
+        since = survey.now - self._patience / 2
+        quiet = [each for each in survey.unanswered if each and self._may_be_stuck(each, since)][
+            :_MOST_MODELS_ASKED
+        ]
+        for model, count in zip(quiet, await asyncio.gather(*map(self._prober.finished, quiet)), strict=True):
+            if count is not None:
+                if count > known.get(model, count):
+                    progress.credit(model, self._life.now())
+                known[model] = count
 
     def _start_over(self) -> None:
         self._verdicts.forget()

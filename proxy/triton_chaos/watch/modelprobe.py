@@ -11,6 +11,7 @@ from tritonclient.grpc import service_pb2
 from triton_chaos.clients import GRPC_SERVICE, ClientTls, grpc_channel, stream_method, unary_method
 
 _ASK_SECONDS = 5.0
+_GLANCE_SECONDS = 0.5
 _LARGEST_INPUT = 64 << 20
 # An empty BYTES element is its length: four zero bytes.
 _WIDTHS = {"BOOL": 1, "BYTES": 4}
@@ -21,6 +22,12 @@ async def is_decoupled(address: str, tls: ClientTls | None, model: str) -> bool 
     async with grpc_channel(address, tls) as channel:
         answer = await _ask(channel, "ModelConfig", model)
     return None if answer is None else bool(answer.config.model_transaction_policy.decoupled)
+
+
+async def finished(address: str, tls: ClientTls | None, model: str) -> int | None:
+    """A count that rises whenever the model gets something done. None if the server does not tell at once."""
+    async with grpc_channel(address, tls) as channel:
+        return await _finished(channel, model, _GLANCE_SECONDS)
 
 
 async def is_stuck(address: str, tls: ClientTls | None, model: str, timeout: float) -> bool:
@@ -46,17 +53,17 @@ async def _infer(channel: grpc.aio.Channel, request: bytes, answered: asyncio.Ev
             answered.set()
 
 
-async def _ask(channel: grpc.aio.Channel, method: str, model: str) -> Any:
+async def _ask(channel: grpc.aio.Channel, method: str, model: str, timeout: float = _ASK_SECONDS) -> Any:
     request = getattr(service_pb2, f"{method}Request")(name=model).SerializeToString()
     try:
-        answer = await unary_method(channel, f"{GRPC_SERVICE}/{method}")(request, timeout=_ASK_SECONDS)
+        answer = await unary_method(channel, f"{GRPC_SERVICE}/{method}")(request, timeout=timeout)
     except grpc.aio.AioRpcError:
         return None
     return getattr(service_pb2, f"{method}Response").FromString(answer)
 
 
-async def _finished(channel: grpc.aio.Channel, model: str) -> int | None:
-    answer = await _ask(channel, "ModelStatistics", model)
+async def _finished(channel: grpc.aio.Channel, model: str, timeout: float = _ASK_SECONDS) -> int | None:
+    answer = await _ask(channel, "ModelStatistics", model, timeout)
     if answer is None:
         return None
     return sum(each.inference_stats.success.count + each.execution_count for each in answer.model_stats)

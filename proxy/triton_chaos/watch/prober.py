@@ -65,6 +65,12 @@ class Prober:
 
         return await is_decoupled(self._target.grpc_address, self._target.grpc_tls, model)
 
+    async def finished(self, model: str) -> int | None:
+        await _load("modelprobe")
+        from triton_chaos.watch.modelprobe import finished
+
+        return await finished(self._target.grpc_address, self._target.grpc_tls, model)
+
     async def is_stuck(self, model: str, timeout: float) -> bool:
         await _load("modelprobe")
         from triton_chaos.watch.modelprobe import is_stuck
