@@ -66,7 +66,7 @@ def gaps(spec, cancelled):
 
 
 def table():
-    transit = statistics.median(gaps("delay:time=0", False))
+    transit = statistics.median(gaps("delay:p=0", False))
     yield "\n### Keeping time\n"
     yield "| Fault | p50 error, µs | p99 error, µs |"
     yield "| --- | ---: | ---: |"

@@ -13,6 +13,8 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
+LEAD_SECONDS = 80e-6
+"""About what it takes from an alarm to the bytes on the wire."""
 _ABSOLUTE = 1
 _TIMER_SPEC = struct.Struct("4l")
 """An interval, which stays zero, and a time, each in seconds and nanoseconds."""

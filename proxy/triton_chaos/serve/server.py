@@ -12,7 +12,7 @@ from triton_chaos.findings import Finding
 from triton_chaos.inject.armed import ArmedFault
 from triton_chaos.inject.injector import Injector
 from triton_chaos.record.writer import Recorder
-from triton_chaos.serve.alarm import open_alarm
+from triton_chaos.serve.alarm import LEAD_SECONDS, open_alarm
 from triton_chaos.serve.legs import ClientLeg, Leg
 from triton_chaos.serve.listeners import Listeners
 from triton_chaos.serve.tls import ListenerTls, UpstreamTls, listener_context
@@ -37,7 +37,9 @@ class ProxyServer:
             "http": Upstream(http or grpc, "http", http_tls, self.listeners, self._legs),
         }
         self._alarm = open_alarm(lambda: self.runtime.advance())
-        self.runtime: Runtime = Runtime(time.monotonic, dial=self._dial, alarm=self._alarm.set)
+        self.runtime: Runtime = Runtime(
+            time.monotonic, dial=self._dial, alarm=self._alarm.set, lead=LEAD_SECONDS
+        )
         self.runtime.on_close.append(self._closing)
         self.origin = self.runtime.now
         """The clock reading that is t = 0."""

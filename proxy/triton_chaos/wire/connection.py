@@ -166,6 +166,14 @@ class Connection:
         self._chores.append(chore)
         self.stir()
 
+    def urgently(self, chore: Callable[[], object]) -> None:
+        """As `soon`; but from a timer it runs now, and what it sends is written now."""
+        if self.runtime.in_timer:
+            chore()
+            self.flush()
+        else:
+            self.soon(chore)
+
     def cut(self) -> None:
         for reader in self.relay.readers if self.relay else ():
             reader.cut()

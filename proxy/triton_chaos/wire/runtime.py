@@ -35,8 +35,12 @@ class Runtime:
         dial: Callable[[Connection], None],
         alarm: Callable[[float], None] = lambda when: None,
         tap: Tap | None = None,
+        lead: float = 0.0,
     ) -> None:
-        """`dial` connects the server's leg. `alarm` asks for a call of `advance` at that time."""
+        """`dial` connects the server's leg. `alarm` asks for a call of `advance` at that time.
+
+        Timers start `lead` seconds early, to make up for the time that waking and sending take.
+        """
         self.clock = clock
         self.dial = dial
         self.tap = tap
@@ -53,7 +57,10 @@ class Runtime:
         """Called for each connection when it starts to close, while its calls are still listed."""
         self.dirty: dict[Connection, None] = {}
         self.short_of_budget: dict[Connection, None] = {}
+        self.in_timer = False
+        """Whether a timer's callback runs, so that nothing is half parsed or half sent."""
         self._alarm = alarm
+        self._lead = lead
         self._alarm_at = math.inf
         self._settling = False
 
@@ -71,7 +78,7 @@ class Runtime:
     def at(self, when: float, callback: Callable[[], object]) -> Timer:
         if when < self._alarm_at:
             self._alarm_at = when
-            self._alarm(when)
+            self._alarm(when - self._lead)
         return self.timers.add(when, callback)
 
     def later(self, delay: float, callback: Callable[[], object]) -> Timer:
@@ -81,18 +88,21 @@ class Runtime:
         """Runs the timers that are due."""
         self._alarm_at = -math.inf
         try:
-            self.timers.run(self.tick())
+            now = self.tick()
+            self.in_timer = True
+            self.timers.run(now + self._lead)
             self.settle()
         finally:
+            self.in_timer = False
             upcoming = self.timers.next
             self._alarm_at = math.inf if upcoming is None else upcoming
             if self._alarm_at < math.inf:
-                self._alarm(self._alarm_at)
+                self._alarm(self._alarm_at - self._lead)
 
     def settle(self) -> None:
         if self._settling:
             return
-        self._settling = True
+        self._settling, self.in_timer = True, False
         try:
             while self.dirty:
                 batch, self.dirty = self.dirty, {}

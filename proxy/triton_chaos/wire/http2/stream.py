@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from triton_chaos.wire import grpc, kserve
@@ -15,6 +16,13 @@ from triton_chaos.wire.peers import CLIENT, SERVER
 
 if TYPE_CHECKING:
     from triton_chaos.wire.http2.relay import Http2Relay
+
+
+@lru_cache(maxsize=32)
+def _trailers(status: str, message: str, *, alone: bool) -> Headers:
+    """The same object each time, so that it is encoded only once."""
+    opening = RESPONSE_HEADERS.fields if alone else ()
+    return Headers([*opening, *grpc.trailers(grpc.status_pair(status)[0], message)])
 
 
 class Stream(Call):
@@ -108,26 +116,28 @@ class Stream(Call):
         responses = self.flows[SERVER]
         frame = self.relay.readers[SERVER].frame
         torn = responses.inside_message or (frame is not None and frame.flow is responses and frame.passes)
-        trailers = None if torn else grpc.trailers(grpc.status_pair(status)[0], message)
-        self.tear_down(cause, frames.CANCEL, trailers)
+        self.tear_down(cause, frames.CANCEL, None if torn else (status, message))
 
-    def tear_down(self, cause: str, code: int, trailers: list[tuple[bytes, bytes]] | None = None) -> None:
-        """Cancels it on the server. The client gets the trailers, or else a reset with `code`."""
+    def tear_down(self, cause: str, code: int, ending: tuple[str, str] | None = None) -> None:
+        """Cancels it on the server. The client gets that status and message, or else a reset with `code`."""
 
-        def tell_peers() -> None:
-            responses = self.flows[SERVER]
+        def tell_server() -> None:
             if self._is_open_for(SERVER):
                 self.connection.outlets[SERVER].control(frames.reset(self.server_id, frames.CANCEL), cause)
-            if trailers is not None:
-                opening = () if responses.opened_out else RESPONSE_HEADERS.fields
+
+        def tell_client() -> None:
+            responses = self.flows[SERVER]
+            if ending is not None:
+                trailers = _trailers(*ending, alone=not responses.opened_out)
                 responses.opened_out = False
-                responses.emit_block(Block(Headers([*opening, *trailers]), True, cause=cause))
+                responses.emit_block(Block(trailers, True, cause=cause))
             if self._is_open_for(CLIENT):
-                reset = frames.reset(self.id, code if trailers is None else frames.NO_ERROR)
+                reset = frames.reset(self.id, code if ending is None else frames.NO_ERROR)
                 self.connection.outlets[CLIENT].control(reset, cause)
 
+        self.connection.urgently(tell_server)
         self.relay.diverge(cause)
-        self.connection.soon(tell_peers)
+        self.connection.soon(tell_client)
         self._stop(cause)
 
     def fail_request(self, request: Request, status: str, message: str, cause: str, *, unseen: bool) -> None:
