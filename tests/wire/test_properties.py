@@ -31,6 +31,16 @@ def test_faults_with_p_0_change_no_byte(seed):
     assert_each_peer_got_what_the_other_sent(traffic.pair)
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_faults_that_select_nothing_leave_every_call_intact(seed):
+    traffic = Traffic(seed, ["abort:model=absent", "deadline:model=absent", "cancel:header=absent"])
+    traffic.run()
+    for plan in traffic.plans.values():
+        if not plan.given_up:
+            traffic.assert_intact(plan)
+    traffic.assert_nothing_is_left()
+
+
 @pytest.mark.parametrize("seed", range(60))
 def test_under_any_mix_of_faults_both_legs_stay_legal_and_unselected_calls_stay_intact(seed):
     harmful = seed % 3 != 0

@@ -76,6 +76,25 @@ def test_other_calls_trail_and_the_selected_one_is_hit_as_ever(fault, selector, 
     assert run(lazy(spec)) == (True, *run(Bench(spec))[1:])
 
 
+@pytest.mark.parametrize("reset", [False, True])
+def test_calls_trail_again_after_headers_that_waited_unless_those_were_lost(reset):
+    pair = Pair(bench=lazy("abort:model=victim"))
+    stream = pair.client.open()
+    pair.wait(1)
+    assert not pair.server.streams
+    if reset:
+        pair.client.h2.reset_stream(stream)
+    else:
+        pair.client.send(stream, request(), end=True)
+        pair.sync()
+        pair.server.answer(stream, response())
+    pair.wait(1)
+    later = pair.client.call(request())
+    pair.sync()
+    assert pair.server.streams[later].messages == [request()]
+    assert bool(pair.bench.runtime.trail.writes) != reset
+
+
 def test_over_http_a_percent_encoded_model_is_selected():
     link = lazy("delay:model=victim").link()
     link.from_client(post())

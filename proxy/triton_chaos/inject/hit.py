@@ -34,7 +34,7 @@ class Hit:
         self.armed = armed
         self.connection = connection
         self.runtime = connection.runtime
-        connection.touched = True
+        connection.touched = connection.selected = True
         self.call = call
         self.request = request
         self.effects: dict[Effect, None] = {}

@@ -51,7 +51,9 @@ class Connection:
         """Why the server's leg could not be opened, or how the server ended it."""
         self.impeded_at = 0.0
         self.touched = False
-        """Whether a fault has had to do with it."""
+        """Whether a fault has had to do with it, so that nothing may trail."""
+        self.selected = False
+        """Whether that was more than holding headers until their model was known."""
         self._greeting = b""
         self._chores: list[Callable[[], object]] = []
         self._ended: list[bool | None] = [None, None]

@@ -41,18 +41,19 @@ class Reader(ABC):
 
     def pass_unread(self, data: bytes) -> bool:
         """Passes it on now and parses it later, if that can make no difference. See the trail."""
-        runtime = self.runtime
-        tap, sieve = runtime.tap, None if self.sender else runtime.trail.sieve
+        runtime, trail = self.runtime, self.runtime.trail
+        tap, sieve = runtime.tap, None if self.sender else trail.sieve
         if len(data) > LARGEST or self.pending or not self.outlet.direct:
             return False
         if (tap is not None and tap.payload_limit is not None) or not self.may_trail(data, sieve):
             return False
-        for needle in sieve.needles if sieve else ():
-            if needle in data:
-                return False
+        if sieve is not None and any(map(data.__contains__, sieve.needles)):
+            return False
         now = runtime.clock()
         self._pass_whole(now, data)
-        runtime.trail.add(now, self, data)
+        trail.writes.append((now, self, data))
+        if len(trail.writes) >= trail.due:
+            trail.grown(now)
         return True
 
     @abstractmethod

@@ -22,8 +22,10 @@ if TYPE_CHECKING:
     from triton_chaos.wire.runtime import Runtime
 
 LARGEST: Final = 32 * KIB
-_MOST_WRITES: Final = 64
+_FEWEST_WRITES, _MOST_WRITES = 8, 64
 _MOST_SECONDS: Final = 0.04
+_PAUSE_SECONDS: Final = 0.001
+"""Traffic waits while a batch is parsed, so batches shrink to take about this long at most."""
 Write = tuple[float, "Reader", bytes]
 
 
@@ -44,23 +46,26 @@ class Trail:
         self.following = False
         """Whether what is being parsed has already been passed on."""
         self.writes: list[Write] = []
+        self.due = 1
         self._runtime = runtime
         self._timer: Timer | None = None
+        self._batch = _MOST_WRITES
 
-    def add(self, now: float, reader: Reader, data: bytes) -> None:
-        writes = self.writes
-        writes.append((now, reader, data))
-        if len(writes) == 1:
-            self._timer = self._runtime.at(now + _MOST_SECONDS, self.catch_up)
-        elif len(writes) >= _MOST_WRITES:
-            self.catch_up()
+    def grown(self, now: float) -> None:
+        """Call it when `writes` has become `due` long."""
+        if self._timer is None:
+            self._timer, self.due = self._runtime.at(now + _MOST_SECONDS, self.catch_up), self._batch
+            return
+        self.catch_up()
+        took = max(self._runtime.clock() - now, _PAUSE_SECONDS / 2)
+        self._batch = max(_FEWEST_WRITES, min(int(self._batch * _PAUSE_SECONDS / took), _MOST_WRITES))
 
     def catch_up(self) -> None:
         if self._timer is None:
             return
         runtime, writes = self._runtime, self.writes
         self._timer.cancel()
-        self._timer, self.writes = None, []
+        self._timer, self.writes, self.due = None, [], 1
         now, at, self.following = runtime.now, 0, True
         while at < len(writes):
             runtime.now, reader, data = writes[at]

@@ -37,6 +37,7 @@ class MessageReader(Reader):
         self.flow: HttpFlow | None = None
         """That of the latest message."""
         self.body = Body()
+        self._last_head: Head | None = None
         self._events = False
         self._event_tail: bytes | None = None
         """Inside an event: its last bytes, in which its end may have begun."""
@@ -52,10 +53,12 @@ class MessageReader(Reader):
     def may_trail(self, data: bytes, sieve: Sieve | None) -> bool:
         if self.body.phase != DONE:
             return False
-        try:
-            head = syntax.first_head(data, response=self.sender == SERVER)
-        except (ProtocolError, ValueError):
-            return False
+        head = self._last_head
+        if head is None or not data.startswith(head.raw):
+            try:
+                head = self._last_head = syntax.first_head(data, response=self.sender == SERVER)
+            except (ProtocolError, ValueError):
+                return False
         if sieve is not None and ("%" in head.path or (sieve.wants and sieve.wants(head))):
             return False
         return head.whole_size == len(data)

@@ -38,9 +38,14 @@ class BlockReader:
         self._ordinal_in = 0
         self._ordinal_out = 0
 
+    @property
+    def in_step(self) -> bool:
+        """Whether every block so far has gone on as it came."""
+        return not self.reencoding and self._ordinal_in == self._ordinal_out
+
     def reencode_held(self) -> None:
         """A block that waits now will not be sent as it came."""
-        self.reencoding = self.reencoding or self._ordinal_in != self._ordinal_out
+        self.reencoding = not self.in_step
 
     def read_split(self, kind: int, flags: int, stream_id: int, pos: int, stop: int) -> int:
         """Reads a block with padding, a priority or CONTINUATION frames, once all of it is here."""

@@ -177,6 +177,15 @@ class Http2Relay(Relay):
             for flow in ledger.managed:
                 flow.stir()
         self.control.settle()
+        if not self.connection.selected and self._legs_agree():
+            self.diverged = self.connection.touched = False
+
+    def _legs_agree(self) -> bool:
+        """Whether headers that waited for their model have left no trace."""
+        if self.readers[CLIENT].streams or self.last_ids[CLIENT] != self.last_ids[SERVER] or self.remapped:
+            return False
+        readers_agree = all(reader.frame is None and reader.blocks.in_step for reader in self.readers)
+        return readers_agree and not any(ledger.owed or ledger.outlet.defers for ledger in self.ledgers)
 
     def holds(self, sender: int) -> bool:
         # What a client that has left still had to say matters to nobody.
