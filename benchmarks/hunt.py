@@ -15,7 +15,8 @@ from pathlib import Path
 
 MODELS = Path(__file__).parent.parent / "tests" / "hunt" / "models"
 TARGETS = {
-    "decoupled": ("2.51", "speller", []),
+    "decoupled": ("2.51", "counter", []),
+    "rare": ("2.51", "speller", []),
     "http-disconnect": ("2.39", "speller", []),
     "planted": ("2.51", "fragile", []),
     "nothing": ("2.51", "doubler", ["--endpoint", "http_infer"]),

@@ -11,6 +11,7 @@ from triton_chaos.hunt.trials import Trials
 from triton_chaos.inject.armed import FaultStatus
 from triton_chaos.inject.catalogue import all_faults
 from triton_chaos.lab.workload import Workload
+from triton_chaos.lab.workload_client import Counts
 from triton_chaos.repro.traffic import Traffic
 from triton_chaos.repro.trial import Outcome
 
@@ -62,9 +63,12 @@ class Scripted:
             FaultStatus(0, spec.partition(":")[0], spec, "removed", "call", 1, int(self.fires(spec)), {}, [])
             for spec in plan.faults
         ]
+        errors = {"CANCELLED": 1} if plan.names & {"cancel", "abort", "disconnect", "deadline"} else {}
         folder = self.folder / str(len(self.plans))
         folder.mkdir()
-        return Outcome(_VERDICTS.get(kind, "other"), 1, finding, [], statuses, [], seed, folder)
+        return Outcome(
+            _VERDICTS.get(kind, "other"), 1, finding, [], statuses, [Counts(errors=errors)], seed, folder
+        )
 
     def keep(self, inquiry):
         plan, tally, name = inquiry.lead.plan, inquiry.lead.tally, f"n{len(self.plans)}"

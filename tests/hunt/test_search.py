@@ -54,7 +54,7 @@ def test_it_stops_at_the_number_of_findings_asked_for(tmp_path):
     assert (len(result.findings), result.ended, result.exit_status) == (2, "max_findings", 1)
 
 
-@pytest.mark.parametrize("rate", [0.3, 0.6])
+@pytest.mark.parametrize("rate", [0.1, 0.3, 0.6])
 def test_a_race_is_nearly_always_shrunk_to_its_cause(tmp_path_factory, rate):
     results = [
         Scripted(

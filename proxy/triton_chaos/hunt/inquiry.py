@@ -1,17 +1,20 @@
 """From one failed trial to a finding: repeat it, shrink it, and measure it beside a control.
 
 - `plan` and `evidence` always belong together, so an inquiry may be cut short at any point.
-- A smaller plan is taken only if the same class of failure comes twice in a few trials.
+- A smaller plan is taken only if the same class of failure comes twice in a few trials. For a rare crash that
+  would refuse them all, so there one more crash singles out the fault, and the trials grow to fit its rate.
 - The reported k of n comes from fresh trials, since those that chose the plan would flatter it.
 - A hang must outlast a longer wait than the one that first showed it. A slow server then answers.
 """
 
 import contextlib
+import itertools
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from triton_chaos.hunt.plan import Plan, failure_of
-from triton_chaos.hunt.smaller import STEPS
+from triton_chaos.hunt.smaller import STEPS, each_fault_alone
 from triton_chaos.hunt.trials import OutOfTime, Trials
 from triton_chaos.repro.trial import Outcome
 
@@ -19,6 +22,9 @@ _LONGER = 3
 _PATIENCE = 3
 """How many times longer a hang is waited for when it is confirmed."""
 _NEEDED, _TRIES = 2, 3
+_MORE_TURNS = 8
+"""For a rare crash, after each fault has had one trial alone."""
+_MOST_STRETCH = 3
 
 
 @dataclass
@@ -45,7 +51,11 @@ class Inquiry:
         self._trials, self._measurements = trials, measurements
         self._leads = [Lead(plan, outcome, Tally())]
         self._failures = [(plan, outcome)]
-        self._tries = _TRIES
+        self._found, self._tries, self._singled_out = plan, _TRIES, False
+        self._survived: Counter[tuple[str, ...]] = Counter()
+        """The trials that passed, by their faults."""
+        self._harmful: set[tuple[str, ...]] = set()
+        """The faults under which clients saw errors."""
 
     @property
     def lead(self) -> Lead:
@@ -67,9 +77,12 @@ class Inquiry:
     def pursue(self) -> None:
         """Raises OutOfTime if the budget ends first."""
         self._confirm()
+        if self._survived[self._found.faults]:
+            self._single_out()
         if not self.confirmed:
             return
-        for_measuring = min(2 * self._measurements * self._trials.typical, self._trials.left / 3)
+        each = max(self._trials.typical, self.lead.plan.pace.seconds)
+        for_measuring = min(2 * self._measurements * each, self._trials.left / 2)
         with contextlib.suppress(OutOfTime):
             self._shrink(for_measuring)
             self.shrunk = True
@@ -85,6 +98,10 @@ class Inquiry:
         tally.runs += 1
         if failure := failure_of(outcome):
             self._failures.append((plan, outcome))
+        else:
+            self._survived[plan.faults] += 1
+        if any(counts.errors for counts in outcome.counts):
+            self._harmful.add(plan.faults)
         tally.failed += failure == self.kind
         return outcome if failure == self.kind else None
 
@@ -103,6 +120,26 @@ class Inquiry:
                 self.confirmed = True
                 return
 
+    def _single_out(self, spare: float = 0.0) -> None:
+        """Each fault alone, and then again those that fail calls, which leave the server to clean up."""
+        alone = [replace(self._found.longer(_LONGER), faults=(fault,)) for fault in self._fired()]
+        if self.kind != "crash" or self._singled_out or (self.confirmed and len(alone) < 2):
+            return
+        self._singled_out = True
+        if not self._first_to_crash(alone, spare):
+            likely = [each for each in alone if each.faults in self._harmful] or alone
+            self._first_to_crash(itertools.islice(itertools.cycle(likely), _MORE_TURNS), spare)
+
+    def _first_to_crash(self, plans: Iterable[Plan], spare: float) -> bool:
+        """Makes it the lead, with trials as long as the crash took to come."""
+        for plan in plans:
+            tally = Tally(runs=self._survived[plan.faults])
+            if evidence := self._run(plan, tally, "singling out", spare):
+                self._leads = [Lead(plan.longer(min(tally.runs, _MOST_STRETCH)), evidence, tally)]
+                self._tries, self.confirmed = _TRIES + 1, True
+                return True
+        return False
+
     def _came_late(self, repeat: Outcome) -> bool:
         """If so, trials of this length would often miss it."""
         return max(self.lead.evidence.seconds, repeat.seconds) > self.lead.plan.pace.seconds / 2
@@ -111,6 +148,8 @@ class Inquiry:
         """A rare failure gets longer trials, and each fault alone, since one may hold the others back."""
         plan = self.lead.plan
         longer = plan.longer(_LONGER)
+        if self.kind == "crash":  # `_single_out` goes on from here.
+            return [plan, longer, longer]
         alone = [replace(longer, faults=(fault,)) for fault in self._fired()]
         return [plan, longer, *(alone if len(alone) > 1 else [longer]), longer]
 
@@ -126,6 +165,8 @@ class Inquiry:
             while smaller := next((each for each in step(self.lead.plan) if each not in refused), None):
                 if not self._adopt(smaller, spare):
                     refused.append(smaller)
+            if step is each_fault_alone:
+                self._single_out(spare)
 
     def _adopt(self, plan: Plan, spare: float = 0.0) -> bool:
         """Makes it the lead if it fails often enough."""
