@@ -104,10 +104,10 @@ class Survey:
         return self.search.control(patient, Pace(seconds, self.stall_after or Pace.stall_after))
 
     def _observed(self, outcome: Outcome, *, starts_late: bool) -> tuple[frozenset[str], Pace]:
-        """The protocols in a control's recording, and a pace that leaves room for its slowest request."""
+        """The protocols in a control's recording, and a pace that leaves room for its slowest answer."""
         requests = list(itertools.islice(Recording(outcome.folder).requests(), _TIMED_REQUESTS))
         protocols = frozenset("http" if each.endpoint == "http" else "grpc" for each in requests)
-        slowest = max((each.latency or 0.0 for each in requests), default=0.0)
+        slowest = max((each.latency or 0.0 for each in requests if each.status in ("OK", "200")), default=0.0)
         lead_in = requests[0].t if starts_late and requests else 0.0
         seconds = (self.seconds or math.ceil(max(Pace.seconds, 2 * slowest))) + round(2 * lead_in, 1)
         stall_after = math.ceil(max(Pace.stall_after, 3 * slowest))

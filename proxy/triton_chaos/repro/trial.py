@@ -158,7 +158,7 @@ class Trial:
                 proxy.remove(fault_id)
             _wait(over, _CLEAN_SECONDS)
             if clients.wind_down():  # A hang that began at the last moment needs this long to be reported.
-                _wait(over, self.watch.stall_after + 1)
+                _wait(over, 1.25 * self.watch.stall_after + 1)
             if not decided():
                 with contextlib.suppress(ServerFailure):
                     proxy.assert_healthy()
