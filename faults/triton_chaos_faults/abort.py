@@ -12,6 +12,7 @@ class Abort(Fault):
     name = "abort"
     example = "abort:status=UNAVAILABLE,first=3"
     variants = ("after=1..5",)
+    ends_calls = True
 
     status: str = param(STATUS, "UNAVAILABLE", "Such as `RESOURCE_EXHAUSTED` or `429`.")
     message: str = param(TEXT, "Aborted by triton-chaos-proxy", "The error's text.")

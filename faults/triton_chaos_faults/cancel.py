@@ -11,6 +11,7 @@ class Cancel(Fault):
     name = "cancel"
     example = "cancel:after=1..20"
     variants = ("after=1..20", "after=1..3", "delay=0..300us", "delay=0..5ms", "at=middle", "at=final")
+    ends_calls = True
 
     after: int | None = param(COUNT, None, "The client gets exactly this many responses first.")
     delay: float | None = param(

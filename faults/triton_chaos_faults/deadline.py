@@ -7,6 +7,7 @@ class Deadline(Fault):
     name = "deadline"
     example = "deadline:time=0..4ms"
     variants = ("time=0..4ms", "time=1..100ms")
+    ends_calls = True
     protocols = ("grpc",)
     holds_headers = True
 

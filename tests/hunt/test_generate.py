@@ -36,6 +36,10 @@ def test_there_is_a_least_request_and_a_large_one():
 def test_a_decoupled_model_is_called_only_where_it_can_stream():
     workloads = workloads_for(config("model_transaction_policy { decoupled: true }"))
     assert {each.kind for each in workloads} == {"grpc_stream", "generate_stream"}
+    wanting_the_flag = [
+        each for each in workloads if each.parameters.get("triton_enable_empty_final_response")
+    ]
+    assert [each.kind for each in wanting_the_flag] == ["grpc_stream"]
 
 
 def test_each_request_to_a_sequence_model_is_a_whole_sequence():

@@ -24,8 +24,11 @@ def test_the_seed_decides_the_plans():
     assert plans(50) == plans(50) != plans(50, seed=2)
 
 
-def test_every_variant_is_played_as_written_before_any_is_repeated():
-    specs = [spec for plan in plans(40, subjects=SUBJECTS[:1]) for spec in plan.faults]
+def test_faults_that_end_calls_go_first_and_alone_and_then_every_variant_as_written():
+    solos = sorted((str(each),) for each in BUILT_IN if each.name in ("abort", "cancel", "deadline"))
+    hands = [plan.faults for plan in plans(50, subjects=SUBJECTS[:1])]
+    assert sorted(hands[: len(solos)]) == solos
+    specs = [spec for hand in hands[len(solos) :] for spec in hand]
     assert sorted(specs[: len(BUILT_IN)]) == sorted(map(str, BUILT_IN))
 
 

@@ -20,6 +20,8 @@ _LARGE_BATCH = 4
 _LONGEST_JSON = 10_000
 """Elements. Nobody sends an image to the generate endpoints."""
 _TENSOR_KEYS = ("shape", "data", "seed")
+_EMPTY_FINAL: dict[str, Parameter] = {"triton_enable_empty_final_response": True}
+"""Puts the final flag on the wire, where faults can aim at it."""
 _WHOLE_SEQUENCE: dict[str, Parameter] = {"sequence_id": 1, "sequence_start": True, "sequence_end": True}
 
 
@@ -52,8 +54,11 @@ def workloads_for(config: ModelConfig, samples: Sequence[Sample] = ()) -> list[W
         requests = [(_least(config), {}), (_large(config), {})]
     control = _sequence_parameters(config)
     workloads: list[Workload] = []
-    for kind in _DECOUPLED_KINDS if config.model_transaction_policy.decoupled else _PLAIN_KINDS:
-        for inputs, parameters in requests:
+    decoupled = config.model_transaction_policy.decoupled
+    for kind in _DECOUPLED_KINDS if decoupled else _PLAIN_KINDS:
+        for number, (inputs, parameters) in enumerate(requests):
+            if decoupled and kind == "grpc_stream" and not samples and not number:
+                parameters = _EMPTY_FINAL
             if kind.startswith("generate") and sum(each.elements for each in inputs) > _LONGEST_JSON:
                 continue
             fields = {
@@ -80,7 +85,9 @@ def _sequence_parameters(config: ModelConfig) -> dict[str, Parameter]:
 
 
 def _least(config: ModelConfig) -> list[Input]:
-    return [_drawn(config, tensor, side=1, batch=1) for tensor in config.input if not tensor.optional]
+    """Integers are 1, since they may be counts."""
+    inputs = [_drawn(config, tensor, side=1, batch=1) for tensor in config.input if not tensor.optional]
+    return [each.model_copy(update={"data": [1]}) if each.dtype.kind == "i" else each for each in inputs]
 
 
 def _large(config: ModelConfig) -> list[Input]:

@@ -1,6 +1,7 @@
 """The plans that a hunt tries, made from the faults' own definitions.
 
-- In each round, every variant that suits a subject's protocol is dealt once, into a hand of one to four.
+- The faults that end calls go first, each alone, since others would hide them and cleaning up is where servers break.
+- Then, in each round, every variant that suits a subject's protocol is dealt once, into a hand of one to four.
 - The first round plays the variants as they are written. Later ones scale, switch and thin them.
 - Plan number k depends on the seed and the subjects alone, so shards can share the numbers out.
 - What the trials show only ever takes faults out of a hand.
@@ -24,6 +25,7 @@ from triton_chaos.inject.spec import FaultSpec
 from triton_chaos.repro.traffic import Traffic
 
 _HAND_SIZES = (1, 2, 3, 3, 4, 4)
+_SOLO_CHOICES = 2
 _FACTORS = (0.1, 0.3, 3, 10)
 _SHARES = ("0.1", "0.3", "0.6")
 _STRIKES = 2
@@ -128,6 +130,10 @@ class Space:
 
     def _hands(self, subject: Subject) -> Iterator[tuple[Subject, Traffic, dict[str, str]]]:
         """A hand maps each spec to the variant that it was made from."""
+        for number, traffic in enumerate(subject.choices[:_SOLO_CHOICES]):
+            solos = [str(each) for each in self._suited(subject) if each.fault.ends_calls]
+            Random(f"{self._seed}/{subject.label}/solo/{number}").shuffle(solos)
+            yield from ((subject, traffic, {spec: spec}) for spec in solos)
         for round_number in itertools.count():
             dice = Random(f"{self._seed}/{subject.label}/{round_number}")
             deck = self._suited(subject)

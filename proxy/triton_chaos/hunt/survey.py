@@ -14,7 +14,7 @@ from triton_chaos.record import Recording
 from triton_chaos.repro.traffic import Traffic
 from triton_chaos.repro.trial import Outcome
 
-_REQUESTS_PER_STREAM = 4
+_REQUESTS_PER_STREAM, _CROWDED_STREAM = 4, 16
 _CONTROL_ATTEMPTS = 3
 _TIMED_REQUESTS = 500
 _COMMAND_SECONDS = 4.0
@@ -95,7 +95,10 @@ class Survey:
         return []
 
     def _subject(self, workloads: Sequence[Workload], pace: Pace) -> Subject:
-        choices = [Traffic(workloads=[_busy(each, self.connections)]) for each in workloads]
+        busy = [_busy(each, self.connections) for each in workloads]
+        if busy[0].kind == "grpc_stream":
+            busy.insert(1, _with(busy[0], requests_per_stream=_CROWDED_STREAM))
+        choices = [Traffic(workloads=[each]) for each in busy]
         return Subject(choices, frozenset({"grpc" if workloads[0].is_grpc else "http"}), pace)
 
     def _control(self, traffic: Traffic, seconds: float = Pace.seconds) -> Outcome | None:

@@ -33,6 +33,8 @@ class Fault:
     """A spec that shows it well."""
     variants: ClassVar[tuple[str, ...]] = ("",)
     """The parameter lists that `hunt` starts from, such as `after=1..20`. Empty keeps it out of the search."""
+    ends_calls: ClassVar[bool] = False
+    """Whether it makes the server give up single calls. `hunt` tries such faults first, and alone."""
     unit: Unit = "call"
     protocols: tuple[Protocol, ...] = ("grpc", "http")
     holds_headers: bool = False
