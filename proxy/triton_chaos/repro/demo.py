@@ -21,6 +21,8 @@ _CONTROL_SECONDS = 4.0
 _LAST_START_SECONDS = 120.0
 """No fresh server is tried after this long."""
 _FRAMES = 12
+_CHATTER = ("PING", "WINDOW_UPDATE")
+"""A dying server goes on with these for a while, and they would crowd out the cause."""
 
 
 def main() -> int:
@@ -73,10 +75,13 @@ def _show_crash(outcome: Outcome) -> None:
     _say(
         f"   Triton crashed after {outcome.seconds:.1f} s and {cancelled} cancellations: {outcome.signature}"
     )
-    _say(f"\nThe last frames between the proxy and Triton:\n{FRAME_HEADING}")
+    _say(
+        f"\nThe last frames between the proxy and Triton, without pings and window updates:\n{FRAME_HEADING}"
+    )
     last: deque[str] = deque(maxlen=_FRAMES)
     for frame in Recording(outcome.folder).frames(Filter(peer="server")):
-        last.append(format_frame(frame))
+        if frame.type not in _CHATTER:
+            last.append(format_frame(frame))
         if frame.type in ("TCP_FIN", "TCP_RST") and frame.dir == "recv":
             break
     _say("\n".join(last))
