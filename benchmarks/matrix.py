@@ -23,7 +23,7 @@ NUMBERS = [release.number for release in RELEASES]
 
 def measure(case: Case, release: str, trials: int, controls: int) -> dict[str, Any]:
     result = Result(case, release, case.fails_on(release))
-    server = TritonServer(release, models=models_of(case, bundled=True), args=case.server_args)
+    server = TritonServer(release, models=models_of(case, bundled=True), args=case.triton_args)
     with tempfile.TemporaryDirectory() as folder:
         Series(Path(folder), seed=1).run(result, server, trials, controls)
     return result.to_json()

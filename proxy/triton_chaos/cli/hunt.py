@@ -120,7 +120,7 @@ def _hunt(
         server_options = dataclasses.replace(
             server_options,
             model_repository=server_options.model_repository or traffic.model_repository,
-            triton_arg=(*traffic.server_args, *server_options.triton_arg),
+            triton_arg=(*traffic.triton_args, *server_options.triton_arg),
         )
     existing = _existing(triton, server_options, given)
     hunt = _described(existing or server_options.server(triton, models=loaded), traffic, given)
@@ -129,7 +129,7 @@ def _hunt(
         "model_repository": server_options.model_repository
         and str(server_options.model_repository.resolve()),
         "models": loaded,
-        "server_args": list(server_options.triton_arg),
+        "triton_args": list(server_options.triton_arg),
     }
     arguments = _arguments(server_options, existing, fault_files)
     out = _folder(out, given["shard"] and f"shard-{hunt.shard.number}-of-{hunt.shard.total}")

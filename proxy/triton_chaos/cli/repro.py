@@ -145,7 +145,7 @@ def _servers(case: Case, triton: tuple[str, ...], options: ServerOptions) -> dic
     options = dataclasses.replace(options, model_repository=repository)
     models = models_of(case, bundled=repository is None)
     servers = (
-        options.server(name, models=models, args=case.server_args)
+        options.server(name, models=models, args=case.triton_args)
         for name in names or [None if options.is_own_server else case.triton]
     )
     return {server.release: server for server in servers}

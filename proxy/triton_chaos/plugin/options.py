@@ -46,7 +46,7 @@ OPTIONS = {
     "chaos_fault_file": Option(
         "paths", "FILE", "Load your own faults from this Python file. May be repeated."
     ),
-    "chaos_output": Option("path", "DIR", f"Where failed tests leave their recordings. Default: {RUNS}."),
+    "chaos_out": Option("path", "DIR", f"Where failed tests leave their recordings. Default: {RUNS}."),
     "chaos_keep": Option("flag", "", "Keep the recordings of passing tests too."),
     "chaos_strict": Option("flag", "", "Fail a test in which a fault never fired, or with any finding."),
 }
@@ -86,7 +86,7 @@ def setting(config: pytest.Config, name: str) -> Any:
 
 
 def output_folder(config: pytest.Config) -> Path:
-    return Path(setting(config, "chaos_output") or config.rootpath / RUNS)
+    return Path(setting(config, "chaos_out") or config.rootpath / RUNS)
 
 
 def releases(item: pytest.Item) -> list[str]:

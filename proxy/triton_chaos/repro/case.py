@@ -70,7 +70,7 @@ class Case(Traffic):
     unaffected: list[Release] = Field(default_factory=list)
     model_repository: Path | None = None
     models: list[str] | None = None
-    server_args: list[str] = Field(default_factory=list)
+    triton_args: list[str] = Field(default_factory=list)
     faults: list[FaultEntry] = Field(default_factory=list)
     limit: Time = Field(30.0, gt=0, le=LONGEST_LIMIT)
     stall_after: Time = Field(3.0, gt=0, le=LONGEST_LIMIT)
