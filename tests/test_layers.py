@@ -7,7 +7,7 @@ import triton_chaos
 
 PACKAGE = Path(triton_chaos.__file__).parent
 LAYERS = [
-    "findings text errors units address runs datatree datafile clients",
+    "lazy findings text errors units address runs datatree datafile clients",
     "wire inject faultapi record watch lab admin_client serve proxy export report replay repro hunt",
     "cli plugin pytest_plugin __main__",
 ]

@@ -4,8 +4,9 @@ The public API is the names below, those of `triton_chaos.record` and those of `
 load on first use, so that importing the package costs a test suite nothing.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from triton_chaos.lazy import loader
 
 if TYPE_CHECKING:
     from triton_chaos.admin_client import AdminClient
@@ -49,9 +50,4 @@ _MODULES = {
     "UpstreamTls": "serve.tls",
     "Watch": "watch.options",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+__getattr__ = loader(__name__, _MODULES)

@@ -86,8 +86,9 @@ def test_a_planted_bug_is_found_with_a_users_fault_and_becomes_a_failing_test(tm
     assert (tmp_path / finding["report"]).stat().st_size > 1000
     assert shlex.split(finding["command"])[1:3] == ["repro", finding["case"]]
 
-    elsewhere = tmp_path / "elsewhere"
+    elsewhere = tmp_path / "another-checkout"
     elsewhere.mkdir()
+    shutil.move(tmp_path / "models", elsewhere)
     shutil.copy(tmp_path / finding["test"], elsewhere)
     test = subprocess.run([sys.executable, "-m", "pytest"], cwd=elsewhere, capture_output=True, text=True)
     assert test.returncode == 1

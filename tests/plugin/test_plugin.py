@@ -183,9 +183,7 @@ def test_crash(chaos_proxy, triton_server):
 
 
 def test_a_running_server_with_options_a_scenario_and_a_replay(suite, pytester, triton):
-    pytester.makeini(
-        f"[pytest]\ntriton_upstream = {triton.grpc_address}\nchaos_out = out\nchaos_keep = true"
-    )
+    pytester.makeini(f"[pytest]\ntriton_upstream = {triton.grpc_address}\nchaos_out = out\nchaos_keep = true")
     pytester.makefile(".yaml", scenario="faults: ['delay:time=1ms']")
     _, outcomes = suite(
         """

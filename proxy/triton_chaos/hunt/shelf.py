@@ -1,13 +1,11 @@
 """A finding's folder: scenario, case, recording, report, server log and test."""
 
 import logging
-import math
 import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from string import Template
 from typing import Any
 
 import yaml
@@ -17,6 +15,7 @@ from triton_chaos.hunt.inquiry import Inquiry, Lead
 from triton_chaos.hunt.merge import free_name
 from triton_chaos.hunt.output import save
 from triton_chaos.hunt.plan import label_of
+from triton_chaos.hunt.regression import regression_test
 from triton_chaos.hunt.result import CASE, Found, Result
 from triton_chaos.inject.scenario import write_scenario
 from triton_chaos.report import write_report
@@ -26,32 +25,6 @@ from triton_chaos.units import format_time
 log = logging.getLogger(__name__)
 _LONGER = 3
 """A case's trials may last this many times longer than the search's, since they end at the failure."""
-_MISS = 0.001
-"""How often the test may pass although the bug is there, at the measured rate."""
-_FEWEST_ATTEMPTS, _MOST_ATTEMPTS = 4, 20
-
-_TEST = Template('''\
-"""Written by `triton-chaos-proxy hunt`. It fails until the server survives the case below."""
-
-import subprocess
-import sys
-
-CASE = $case
-ARGUMENTS = $arguments
-ATTEMPTS = $attempts  # A seed does not fix the server's own timing.
-
-
-def test_the_server_survives(tmp_path):
-    case = tmp_path / "case.yaml"
-    case.write_text(CASE, encoding="utf-8")
-    command = [sys.executable, "-m", "triton_chaos", *ARGUMENTS, str(case)]
-    for attempt in range(ATTEMPTS):
-        options = ["--seed", str($seed + attempt), "--out", str(tmp_path / str(attempt))]
-        run = subprocess.run(command + options, capture_output=True, text=True, check=False)
-        assert run.returncode != 1, run.stdout
-        if run.returncode:
-            raise RuntimeError(run.stderr + run.stdout)
-''')
 
 
 @dataclass(frozen=True)
@@ -73,7 +46,7 @@ class Folders:
             shutil.copyfile(server_log, files["server_log"])
         write_scenario(files["scenario"], found.faults, lead.evidence.seed, printable(found.signature))
         case = self._case(found, lead)
-        files["case"].write_text(case, encoding="utf-8")
+        files["case"].write_text(_as_yaml(case), encoding="utf-8")
         files["test"].write_text(self._test(found, case, lead.evidence.seed), encoding="utf-8")
         try:
             write_report(files["recording"], files["report"])
@@ -113,10 +86,10 @@ class Folders:
     def _repro(self, *words: str) -> list[str]:
         return ["repro", *words, *self.arguments]
 
-    def _case(self, found: Found, lead: Lead) -> str:
+    def _case(self, found: Found, lead: Lead) -> dict[str, Any]:
         plan = lead.plan
         classes = ["crash", "hang"] if found.kind in ("crash", "hang") else [found.kind]
-        case = {
+        return {
             "summary": f"{found.kind}, {found.counts}: {found.signature}",
             **self.server,
             **plan.traffic.model_dump(mode="json", exclude_defaults=True),
@@ -125,16 +98,15 @@ class Folders:
             "stall_after": format_time(plan.pace.stall_after),
             "expect": [{"kind": kind} for kind in classes],
         }
-        return yaml.safe_dump(case, sort_keys=False, default_flow_style=None, width=100)
 
-    def _test(self, found: Found, case: str, seed: int) -> str:
-        rate = (found.reproduced + 1) / (found.trials + 2)
-        attempts = min(max(math.ceil(math.log(_MISS) / math.log(1 - rate)), _FEWEST_ATTEMPTS), _MOST_ATTEMPTS)
+    def _test(self, found: Found, case: dict[str, Any], seed: int) -> str:
         if self.existing:
             arguments = ["hunt", *self.arguments, "--trials", "1", "--case"]
         else:
             arguments = self._repro("--expect", "survival", "--trials", "1", "--controls", "0")
-        escaped = case.replace("\\", "\\\\").replace('"""', r"\"\"\"")
-        return _TEST.substitute(
-            case=f'"""\\\n{escaped}"""', arguments=arguments, attempts=attempts, seed=seed
-        )
+        rest = {key: each for key, each in case.items() if key != "model_repository"}
+        return regression_test(found, _as_yaml(rest), arguments, case.get("model_repository"), seed)
+
+
+def _as_yaml(case: dict[str, Any]) -> str:
+    return yaml.safe_dump(case, sort_keys=False, default_flow_style=None, width=100)

@@ -8,8 +8,9 @@ Beneath them lie the internal layers, each built on the one before:
     calls.calls        whole calls on one leg, with their messages
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from triton_chaos.lazy import loader
 
 if TYPE_CHECKING:
     from triton_chaos.record.contents import Tensor
@@ -33,9 +34,4 @@ _MODULES = {
     "Tensor": "contents",
     "format_frame": "lines",
 }
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+__getattr__ = loader(__name__, _MODULES)
