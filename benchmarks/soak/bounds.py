@@ -111,8 +111,8 @@ async def _is_served(proxy, opening):
 
 
 async def _refusal(proxy, data):
-    with contextlib.closing(await Http2Client.connect(proxy.address, OTHER_HOST)) as client:
-        client.write(data)
+    """In a later write, a small excess could reach the server before the proxy reads it: see wire/trail.py."""
+    with contextlib.closing(await Http2Client.connect(proxy.address, OTHER_HOST, opening=data)) as client:
         return await until(lambda: client.closed) and client.goaway
 
 

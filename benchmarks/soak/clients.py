@@ -46,10 +46,20 @@ class Http2Client(Endpoint):
     preface = frames.PREFACE
     next_id = 1
 
+    def __init__(self, window=USUAL_WINDOW, opening=b""):
+        super().__init__(window)
+        self._opening = opening
+
     @classmethod
-    async def connect(cls, address, host=USUAL_HOST, window=USUAL_WINDOW):
-        loop = asyncio.get_running_loop()
-        return (await loop.create_connection(lambda: cls(window), *address, local_addr=(host, 0)))[1]
+    async def connect(cls, address, host=USUAL_HOST, window=USUAL_WINDOW, opening=b""):
+        """`opening` goes in the same write as the preface."""
+        client = cls(window, opening)
+        await asyncio.get_running_loop().create_connection(lambda: client, *address, local_addr=(host, 0))
+        return client
+
+    def connection_made(self, transport):
+        super().connection_made(transport)
+        self.write(self._opening)
 
     def start(self, path, *items, mode=None, sink=None):
         """Opens a call and sends those items of an outbox. `sink` gets the response's bytes."""

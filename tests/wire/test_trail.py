@@ -10,6 +10,7 @@ from tests.support.http import post, reply
 from tests.support.messages import STREAM, UNARY, framed, request, response, stream_response
 from tests.support.peers import Pair
 from triton_chaos.wire.calls import Tally
+from triton_chaos.wire.http2 import frames
 from triton_chaos.wire.peers import CLIENT
 
 
@@ -93,6 +94,16 @@ def test_calls_trail_again_after_headers_that_waited_unless_those_were_lost(rese
     pair.sync()
     assert pair.server.streams[later].messages == [request()]
     assert bool(pair.bench.runtime.trail.writes) != reset
+
+
+def test_a_bad_header_block_that_passed_unread_is_still_refused():
+    pair = Pair(bench=lazy())
+    no_such_index = frames.header_frames(1, b"\xfe", end_stream=True)
+    pair.link.from_client(no_such_index)
+    assert (pair.link.server.read(), pair.link.client.ended) == (no_such_index, None)
+    pair.bench.wait(0.04)
+    assert b"a header block that does not decode" in pair.link.client.read()
+    assert pair.link.client.ended == "fin"
 
 
 def test_over_http_a_percent_encoded_model_is_selected():
