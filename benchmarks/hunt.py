@@ -17,7 +17,7 @@ MODELS = Path(__file__).parent.parent / "tests" / "hunt" / "models"
 TARGETS = {
     "decoupled": ("2.51", "counter", []),
     "rare": ("2.51", "speller", []),
-    "http-disconnect": ("2.39", "speller", []),
+    "http-disconnect": ("2.39", "speller", ["--max-findings", "3"]),  # It has other bugs too.
     "planted": ("2.51", "fragile", []),
     "nothing": ("2.51", "doubler", ["--endpoint", "http_infer"]),
 }
@@ -25,20 +25,12 @@ TARGETS = {
 
 
 def hunt(target: str, seed: int, budget: str, folder: Path) -> str:
-    """One row of the table."""
+    """A row of the table for each finding."""
     release, model, options = TARGETS[target]
     shutil.copytree(MODELS / model, folder / "models" / model)
-    command = [sys.executable, "-m", "triton_chaos", "hunt", "--triton", release, *options, "--json"]
-    command += [
-        "--model-repository",
-        "models",
-        "--seed",
-        str(seed),
-        "--budget",
-        budget,
-        "--max-findings",
-        "1",
-    ]
+    command = [sys.executable, "-m", "triton_chaos", "hunt", "--triton", release, "--json"]
+    command += ["--model-repository", "models", "--seed", str(seed), "--budget", budget]
+    command += ["--max-findings", "1", *options]
     began = time.monotonic()
     with (folder / "progress.log").open("w") as log:
         run = subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, stderr=log, check=False)
@@ -46,16 +38,16 @@ def hunt(target: str, seed: int, budget: str, folder: Path) -> str:
         sys.exit((folder / "progress.log").read_text())
     result = json.loads(run.stdout)
     cells = [target, seed, f"{time.monotonic() - began:.0f} s", result["trials"], f"{os.getloadavg()[1]:.1f}"]
-    for found in result["findings"]:
-        cells += [
+    rows = [
+        [
             f"{found['kind']} after {found['found_after']:.0f} s",
-            f"`{' + '.join(found['faults'])}`, {found['clients']} x {found['traffic']}",
+            f"`{' + '.join(found['faults']) or 'no fault'}`, {found['clients']} x {found['traffic']}",
             f"{found['reproduced']} of {found['trials']}",
             f"{found['control_reproduced']} of {found['control_trials']}",
         ]
-    if not result["findings"]:
-        cells += [f"none; {len(result['unconfirmed'])} unconfirmed", "", "", ""]
-    return "| " + " | ".join(map(str, cells)) + " |"
+        for found in result["findings"]
+    ] or [[f"none; {len(result['unconfirmed'])} unconfirmed", "", "", ""]]
+    return "\n".join("| " + " | ".join(map(str, cells + row)) + " |" for row in rows)
 
 
 def main() -> None:

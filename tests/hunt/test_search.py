@@ -1,9 +1,12 @@
 """Searching, confirming and shrinking, against servers whose bugs are known."""
 
+import itertools
+
 import pytest
 
 from tests.hunt.scripted import Scripted, subject
 from triton_chaos.hunt.plan import Pace, Plan
+from triton_chaos.hunt.survey import Survey
 
 
 def needs(*names, kind="crash", rate=1.0, connections=1):
@@ -87,6 +90,23 @@ def test_a_failing_control_is_the_finding(tmp_path):
     hunt = Scripted(tmp_path, needs())
     assert hunt.search.control(Plan(subject().choices[0]), Pace()) is None
     assert [(each.faults, each.reproduced) for each in hunt.result.findings] == [([], 5)]
+
+
+@pytest.mark.parametrize(("hangs", "expected"), [("yyyn", [[], ["cancel"]]), ("y", [[]])])
+def test_an_endpoint_that_hangs_by_itself_is_searched_for_crashes_unless_it_always_does(
+    tmp_path, hangs, expected
+):
+    turns = itertools.cycle(hangs)
+
+    def server(plan, _):
+        return "crash" if "cancel" in plan.names else "stuck_model" if next(turns) == "y" else None
+
+    hunt = Scripted(tmp_path, server, budget=900)
+    survey = Survey(hunt.search, 8, None, None, patience=30)
+    candidates = {"m": subject().choices[0].workloads}
+    hunt.search.conduct(lambda: hunt.search.search(survey.of_models(candidates)))
+    assert (names_in(hunt.result), hunt.result.unconfirmed) == (expected, [])
+    assert any(plan.faults for plan in hunt.plans) == (len(expected) > 1)
 
 
 def test_a_server_that_answers_when_given_longer_has_not_hung(tmp_path):

@@ -46,6 +46,8 @@ class Search:
         max_findings: int | None,
     ) -> None:
         self.result = result
+        self.unsteady: set[str] = set()
+        """Traffic that hangs now and then with no fault. It is still searched for other failures."""
         self._trials, self._space, self._shelf = trials, space, shelf
         self._measurements, self._max_findings = measurements, max_findings
 
@@ -95,7 +97,9 @@ class Search:
             tried.fired += status.fired
             if status.state == "failed":
                 self.note(f"the fault {status.name} was {status.notes[0]}")
-        if failure_of(outcome):
+        if failure_of(outcome) == "hang" and label in self.unsteady:
+            outcome.discard()
+        elif failure_of(outcome):
             self._inquire(plan, outcome)
         return [status.spec for status in outcome.faults if status.fired]
 
@@ -122,7 +126,14 @@ class Search:
         log.info("%s", printable(f"{state}: {found.kind} under {found.cause}; {found.counts}"))
         if dropped := add_finding(result.findings if inquiry.confirmed else result.unconfirmed, found):
             self._shelf.drop(dropped)
-        if inquiry.confirmed:
+        if (
+            inquiry.confirmed
+            and found.kind == "hang"
+            and not found.faults
+            and found.reproduced < found.trials
+        ):
+            self.unsteady.update(found.traffic.split(", "))
+        elif inquiry.confirmed:
             self._space.avoid(*found.identity)
         self._save()
 

@@ -51,7 +51,7 @@ class Shard(NamedTuple):
 
 @dataclass(frozen=True)
 class Subject:
-    """Traffic that passed its control: one model on one endpoint, a recording or a command."""
+    """Traffic to search: one model on one endpoint, a recording or a command."""
 
     choices: Sequence[Traffic]
     protocols: frozenset[str]

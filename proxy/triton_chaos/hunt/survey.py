@@ -38,6 +38,8 @@ class Survey:
             if refusal:
                 refusals.append(f"{model} rejected every request: {refusal}")
             subjects += self._controlled(accepted)
+            unsteady = [each for each in accepted if _label(each) in self.search.unsteady]
+            subjects += self._subjects(unsteady, self._pace())
         advice = "Give sample inputs with --samples FILE"
         if len(refusals) == len(candidates):
             raise InputError("\n".join([*refusals, advice]))
@@ -83,16 +85,19 @@ class Survey:
         """One control for all of a model's endpoints. After a finding, the others get another."""
         for _ in range(_CONTROL_ATTEMPTS):
             failing = {label for found in self.search.result.findings for label in found.traffic.split(", ")}
-            workloads = [each for each in workloads if label_of(Traffic(workloads=[each])) not in failing]
+            workloads = [each for each in workloads if _label(each) not in failing]
             if not workloads:
                 return []
             share = math.ceil(self.connections / len(workloads))
             if outcome := self._control(Traffic(workloads=[_busy(each, share) for each in workloads])):
                 _, pace = self._observed(outcome, starts_late=False)
-                by_kind = itertools.groupby(workloads, lambda each: each.kind)
-                return [self._subject(list(alike), pace) for _, alike in by_kind]
+                return self._subjects(workloads, pace)
         self.search.note(f"{workloads[0].model} is left out, since it passed no control")
         return []
+
+    def _subjects(self, workloads: list[Workload], pace: Pace) -> list[Subject]:
+        by_kind = itertools.groupby(workloads, lambda each: each.kind)
+        return [self._subject(list(alike), pace) for _, alike in by_kind]
 
     def _subject(self, workloads: Sequence[Workload], pace: Pace) -> Subject:
         busy = [_busy(each, self.connections) for each in workloads]
@@ -102,9 +107,13 @@ class Survey:
         return Subject(choices, frozenset({"grpc" if workloads[0].is_grpc else "http"}), pace)
 
     def _control(self, traffic: Traffic, seconds: float = Pace.seconds) -> Outcome | None:
-        seconds = self.seconds or seconds
-        patient = Plan(traffic, pace=Pace(seconds, self.stall_after or self.patience))
-        return self.search.control(patient, Pace(seconds, self.stall_after or Pace.stall_after))
+        pace = self._pace(seconds)
+        patient = Plan(traffic, pace=Pace(pace.seconds, self.stall_after or self.patience))
+        return self.search.control(patient, pace)
+
+    def _pace(self, seconds: float = Pace.seconds) -> Pace:
+        """For traffic that no control has timed."""
+        return Pace(self.seconds or seconds, self.stall_after or Pace.stall_after)
 
     def _observed(self, outcome: Outcome, *, starts_late: bool) -> tuple[frozenset[str], Pace]:
         """The protocols in a control's recording, and a pace that leaves room for its slowest answer."""
@@ -115,6 +124,10 @@ class Survey:
         seconds = (self.seconds or math.ceil(max(Pace.seconds, 2 * slowest))) + round(2 * lead_in, 1)
         stall_after = math.ceil(max(Pace.stall_after, 3 * slowest))
         return protocols, Pace(seconds, self.stall_after or stall_after)
+
+
+def _label(workload: Workload) -> str:
+    return label_of(Traffic(workloads=[workload]))
 
 
 def _with(workload: Workload, **changes: int) -> Workload:
