@@ -125,6 +125,20 @@ def test_a_crash_that_never_comes_again_is_kept_as_a_doubt(tmp_path):
     assert (result.findings, result.exit_status) == ([], 3)
 
 
+def test_a_rare_crash_with_a_signature_that_is_already_found_gets_fewer_trials(tmp_path):
+    def trials_for_one_crash(hunt):
+        kinds, before = iter(["crash"]), len(hunt.plans)
+        hunt.server = lambda *_: next(kinds, None)
+        hunt.search.attempt(Plan(subject().choices[0], ("deadline",)))
+        return len(hunt.plans) - before
+
+    hunt = Scripted(tmp_path, None, budget=900)
+    new = trials_for_one_crash(hunt)
+    hunt.server = needs("cancel")
+    hunt.search.attempt(Plan(subject().choices[0], ("cancel",)))
+    assert (new, trials_for_one_crash(hunt)) == (13, 4)
+
+
 def test_a_growing_queue_is_no_failure(tmp_path):
     result = Scripted(tmp_path, lambda *_: "pending_growth").hunt()
     assert (result.findings, result.unconfirmed, result.exit_status) == ([], [], 0)

@@ -74,10 +74,10 @@ class Inquiry:
         other = Counter(str(each.signature) for each in seen if failure_of(each) != self.kind)
         return dict(own.most_common() + other.most_common())
 
-    def pursue(self) -> None:
-        """Raises OutOfTime if the budget ends first."""
+    def pursue(self, *, familiar: bool) -> None:
+        """Raises OutOfTime if the budget ends first. A `familiar` failure that is rare is not worth its cost."""
         self._confirm()
-        if self._survived[self._found.faults]:
+        if self._survived[self._found.faults] and (self.confirmed or not familiar):
             self._single_out()
         if not self.confirmed:
             return

@@ -111,9 +111,13 @@ class Search:
     def _inquire(self, plan: Plan, outcome: Outcome) -> None:
         log.info("%s", printable(f"{failure_of(outcome)} under {plan}: {outcome.signature}"))
         inquiry = Inquiry(self._trials, plan, outcome, self._measurements)
+        familiar = any(
+            each.traffic == label_of(plan.traffic) and outcome.signature in each.signatures
+            for each in self.result.findings
+        )
         try:
             with contextlib.suppress(OutOfTime):
-                inquiry.pursue()
+                inquiry.pursue(familiar=familiar)
         finally:
             self._settle(inquiry)
         if self._max_findings and len(self.result.findings) >= self._max_findings:
