@@ -248,14 +248,20 @@ class TestNoFalseAlarms:
             assert all(call.result() for call in calls)
             assert kinds(proxy) == []
 
-    def test_a_model_that_works_off_abandoned_requests_is_no_hang(self):
+    @pytest.mark.parametrize("probed", [False, True])
+    def test_a_model_that_works_off_abandoned_requests_is_no_hang(self, probed):
         with (
             TritonServer(models=["echo"]) as server,
-            watching(server, external=True, stall_after=3) as (proxy, clients),
+            watching(server, external=not probed, stall_after=3) as (proxy, clients),
         ):
             # No deadline comes near a response, which could crash Triton.
-            for delay_ms in [1000, *[100] * 50]:
-                clients.unary("echo", delay_ms=delay_ms, timeout=0.4)
+            assert clients.unary("echo").result()
+            clients.unary("echo", delay_ms=1500, timeout=0.4)
+            wait_until(lambda: proxy.summary()["requests"] == 2)
+            time.sleep(0.2)
+            for _ in range(35 if probed else 20):
+                clients.unary("echo", delay_ms=200, timeout=0.4)
+            time.sleep(2.3 * probed)  # The next call then becomes overdue during the model's probe.
             assert clients.unary("echo").result()
             assert kinds(proxy) == []
 

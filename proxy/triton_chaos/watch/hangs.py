@@ -120,6 +120,7 @@ class Hangs:
             self._traffic.learn(model, decoupled=await self._prober.is_decoupled(model) is not False)
         if self._verdicts.has_suspects(survey):
             await asyncio.sleep(_SECOND_LOOK_SECONDS)
+            await self._credit_unseen_work(survey)
         if current := await self._second_look(began):
             self._tell(self._verdicts.endpoints(probes, current))
             # A stuck model explains its streams, so it is probed before they are blamed.
@@ -160,7 +161,12 @@ class Hangs:
 
     async def _probe_model(self, model: str, since: float, probes: list[Probe]) -> None:
         began = self._life.began
-        if self._may_be_stuck(model, since) and await self._prober.is_stuck(model, self._patience):
+        if not self._may_be_stuck(model, since):
+            return
+        state = await self._prober.silence(model, self._patience)
+        if state == "busy":
+            self._traffic.progress.credit(model, self._life.now())
+        elif state == "stuck":
             survey = await self._second_look(began)
             if survey and self._may_be_stuck(model, since):
                 self._tell([self._verdicts.stuck_model(model, survey, probes, "it did not answer a probe")])

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import math
-from typing import Any
+from typing import Any, Literal
 
 import grpc
 from tritonclient.grpc import service_pb2
@@ -30,20 +30,23 @@ async def finished(address: str, tls: ClientTls | None, model: str) -> int | Non
         return await _finished(channel, model, _GLANCE_SECONDS)
 
 
-async def is_stuck(address: str, tls: ClientTls | None, model: str, timeout: float) -> bool:
-    """Runs the model on zeros. It is stuck if it neither answers that request nor finishes any other in time."""
+async def silence(
+    address: str, tls: ClientTls | None, model: str, timeout: float
+) -> Literal["stuck", "busy"] | None:
+    """Runs the model on zeros. If no answer comes in time, it is busy if it finished other requests."""
     async with grpc_channel(address, tls) as channel:
         metadata = await _ask(channel, "ModelMetadata", model)
         before = await _finished(channel, model)
         request = _zeros(metadata) if metadata is not None else None
         if request is None or before is None:
-            return False
+            return None
         answered = asyncio.Event()
         try:
             await asyncio.wait_for(_infer(channel, request, answered), timeout)
         except asyncio.TimeoutError:
-            return not answered.is_set() and await _finished(channel, model) == before
-    return False
+            if not answered.is_set() and (after := await _finished(channel, model)) is not None:
+                return "stuck" if after == before else "busy"
+    return None
 
 
 async def _infer(channel: grpc.aio.Channel, request: bytes, answered: asyncio.Event) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from triton_chaos.address import Address
 from triton_chaos.watch.growth import Queue
@@ -71,11 +71,11 @@ class Prober:
 
         return await finished(self._target.grpc_address, self._target.grpc_tls, model)
 
-    async def is_stuck(self, model: str, timeout: float) -> bool:
+    async def silence(self, model: str, timeout: float) -> Literal["stuck", "busy"] | None:
         await _load("modelprobe")
-        from triton_chaos.watch.modelprobe import is_stuck
+        from triton_chaos.watch.modelprobe import silence
 
-        return await is_stuck(self._target.grpc_address, self._target.grpc_tls, model, timeout)
+        return await silence(self._target.grpc_address, self._target.grpc_tls, model, timeout)
 
     async def queues(self, metrics_url: str) -> dict[str, Queue]:
         await _load("probe")
