@@ -62,20 +62,21 @@ class Series:
         controls = controls if result.case.faults else 0
         for number in range(1, max(trials, controls) + 1):
             if number <= trials:
-                result.trials.append(self._one(result, server, "trial", number, trials))
+                self._add(result, server, "trial", number, trials)
             if number <= controls:
-                result.controls.append(self._one(result, server, "control", number, controls))
+                self._add(result, server, "control", number, controls)
 
-    def _one(self, result: Result, server: TritonServer, arm: str, number: int, total: int) -> Run:
+    def _add(self, result: Result, server: TritonServer, arm: str, number: int, total: int) -> None:
+        """A run is in the result before it is announced."""
         case, release = result.case, result.release or "own"
         folder = self._folder / f"{folder_name(release)}-{arm}-{number:0{len(str(total))}}"
         outcome = run_case(case, server, folder, self._seed + number - 1, control=arm == "control")
         symptom = case.symptom_among(outcome.findings)
         run = Run(outcome, symptom, self._keep(outcome, (release, arm, outcome.verdict, symptom is None)))
+        (result.controls if arm == "control" else result.trials).append(run)
         said = printable(run.signature or outcome.doubt or "")
         what = f"{outcome.verdict} after {outcome.seconds:.1f} s" + (f": {said}" if said else "")
         log.info("%s %s %d of %d: %s", printable(release), arm, number, total, what)
-        return run
 
     def _keep(self, outcome: Outcome, ending: tuple[object, ...]) -> bool:
         size = sum(path.stat().st_size for path in outcome.folder.iterdir())
