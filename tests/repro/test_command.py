@@ -34,12 +34,11 @@ def test_sse_disconnect_crashes_the_old_release_only_and_no_control(repro, tmp_p
     done = repro("sse-disconnect", *arguments, "--json")
     document = json.loads(done.stdout)
     old, new = document["results"]
-    assert (old["case"], old["triton"], old["trials"], old["control_reproduced"]) == (
-        "sse-disconnect",
-        "2.39",
-        2,
-        0,
-    )
+    assert (old["case"], old["triton"], old["trials"]) == ("sse-disconnect", "2.39", 2)
+    assert [run["verdict"] for run in old["control_runs"]] in (
+        ["survived"],
+        ["hang"],
+    )  # 2.39 may hang by itself.
     assert old["reproduced"] and old["signature"].startswith("SIG") and old["median_seconds"] > 0
     assert (new["triton"], new["reproduced"], new["signature"], done.returncode) == ("2.51", 0, None, 0)
     assert json.loads((tmp_path / document["folder"] / "results.json").read_text()) == document
