@@ -9,8 +9,8 @@ from pathlib import Path
 
 from triton_chaos.core.errors import RunError
 from triton_chaos.lab.cache import cached, run_step
-from triton_chaos.lab.interpreters import Interpreter
-from triton_chaos.lab.pinned import pinned_wheel, unpack_wheel
+from triton_chaos.lab.interpreters import Interpreter, find_interpreter, named_interpreter
+from triton_chaos.lab.pinned import conda_prefix, pinned_wheel, unpack_wheel
 from triton_chaos.lab.pip import run_pip
 from triton_chaos.lab.releases import RELEASES, Release
 
@@ -38,6 +38,16 @@ def check_platform() -> None:
 def installable() -> list[Release]:
     """The releases that have wheels for this kind of machine, oldest first."""
     return [release for release in RELEASES if pinned_wheel("nvidia_pytriton", release.wheel)]
+
+
+def python_for(versions: tuple[str, ...]) -> Interpreter:
+    """One that is here, or else conda-forge's. Debian's own, for one, comes without its shared library."""
+    try:
+        return find_interpreter(versions)
+    except RunError:
+        if "3.12" not in versions:
+            raise
+        return named_interpreter(str(conda_prefix("python", "Python 3.12") / "bin/python3.12"), versions)
 
 
 def install_environment(python: Interpreter, packages: Sequence[str] = ()) -> Path:

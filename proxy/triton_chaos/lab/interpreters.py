@@ -84,9 +84,7 @@ def find_interpreter(versions: tuple[str, ...]) -> Interpreter:
 
 
 def named_interpreter(name: str, versions: tuple[str, ...]) -> Interpreter:
-    """The Python that the user named by its path, its command or its version."""
-    if name in versions:
-        return find_interpreter((name,))
+    """The Python that the user named by its path or its command."""
     executable = shutil.which(name)
     found = _describe(executable) if executable else None
     if found is None:

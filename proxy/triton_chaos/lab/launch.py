@@ -10,8 +10,8 @@ from typing import NamedTuple
 from triton_chaos.core.errors import InputError, unknown
 from triton_chaos.core.paths import typed_path
 from triton_chaos.lab import releases
-from triton_chaos.lab.install import install_environment
-from triton_chaos.lab.interpreters import Interpreter, find_interpreter, named_interpreter
+from triton_chaos.lab.install import install_environment, python_for
+from triton_chaos.lab.interpreters import Interpreter, named_interpreter
 from triton_chaos.lab.ports import Ports
 from triton_chaos.lab.spec import ServerSpec
 
@@ -85,7 +85,9 @@ class Launcher(ABC):
     def python(self) -> Interpreter:
         """The Python for the backend."""
         named, versions = self.spec.python, self.wheels.pythons
-        return named_interpreter(os.fspath(named), versions) if named else find_interpreter(versions)
+        if named in versions:
+            return python_for((str(named),))
+        return named_interpreter(os.fspath(named), versions) if named else python_for(versions)
 
     def python_environment(self, python: Interpreter) -> dict[str, str]:
         """The backend takes its packages from the first `python3` on PATH."""

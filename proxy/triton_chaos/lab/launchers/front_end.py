@@ -1,9 +1,8 @@
 import platform
 from pathlib import Path
 
-from triton_chaos.core.errors import InputError, RunError
+from triton_chaos.core.errors import InputError
 from triton_chaos.lab import front_end_main, install
-from triton_chaos.lab.interpreters import Interpreter, named_interpreter
 from triton_chaos.lab.launch import Launch, Launcher, Start
 from triton_chaos.lab.pinned import conda_prefix
 
@@ -16,13 +15,6 @@ class FrontEnd(Launcher):
             front_end_main.read_arguments(self.args)
         except ValueError as error:
             raise InputError(f"Triton {self.label} {error}") from None
-
-    def python(self) -> Interpreter:
-        try:
-            return super().python()
-        except RunError:
-            fetched = conda_prefix("python", "Python 3.12") / "bin/python3.12"
-            return named_interpreter(str(fetched), self.wheels.pythons)
 
     def launch(self, start: Start) -> Launch:
         install.check_platform()

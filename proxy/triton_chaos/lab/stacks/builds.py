@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from triton_chaos.lab import install, releases
 from triton_chaos.lab.cache import cache_folder
-from triton_chaos.lab.interpreters import find_interpreter
 from triton_chaos.lab.log.frames import PrintedFrame
 from triton_chaos.lab.stacks.binary import open_binary
 from triton_chaos.lab.stacks.fit import fit_build
@@ -36,7 +35,7 @@ class Origin(NamedTuple):
 def build_of_release(name: str) -> Build:
     """Installs it if need be."""
     release = releases.find_release(name)
-    python = find_interpreter(releases.find_release(release.core).pythons)
+    python = install.python_for(releases.find_release(release.core).pythons)
     install.install_release(release, python)
     if release.core != release.number:
         install.install_front_end(release, python)
