@@ -4,18 +4,26 @@ BIN := .venv/bin
 READY := .venv/ready
 PYTEST := $(BIN)/pytest -n 3 --dist worksteal -rfEs
 
-.PHONY: demo test quick lint bench soak clean
+# Without bytecode, each of the tests' many processes would compile all that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test quick setup lint tools bench soak clean
 
 demo: $(READY)
 	$(BIN)/python -m triton_chaos.experiment.demo
 
 # Tests that lack a program are skipped, and listed at the end with the reason.
-test: lint
-	$(BIN)/python -m tests.support.tools
+test: setup
 	$(PYTEST)
 
 quick: $(READY)
 	$(PYTEST) -m 'not real_triton and not slow'
+
+setup:
+	$(MAKE) --no-print-directory --jobs=2 lint tools
+
+tools: $(READY)
+	$(BIN)/python -m tests.support.tools
 
 lint: $(READY)
 	$(BIN)/ruff check

@@ -1,19 +1,24 @@
-"""Programs that some tests drive. Run as a module, it fetches the missing ones from conda-forge, without root."""
+"""Programs that some tests drive. Run as a module, it fetches them and the Tritons, without root."""
 
 import asyncio
 import os
 import shutil
-import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+
+from triton_chaos.core.errors import ChaosError
+from triton_chaos.lab.interpreters import find_interpreter
+from triton_chaos.lab.server import TritonServer
 
 FETCHED = Path(sys.prefix) / "tools"
 CONDA_PACKAGES = {
     "actionlint": "actionlint",
     "curl": "curl",
     "docker-compose": "docker-compose",
+    "gcc": "gcc 14.*",
     "geckodriver": "geckodriver",
     "git": "git",
     "grpcurl": "grpcurl",
@@ -23,6 +28,7 @@ CONDA_PACKAGES = {
     **{f"python3.{minor}": f"python 3.{minor}.*" for minor in (10, 11, 12, 13)},
 }
 LARGE = {"llama-server"}
+TRITONS = ("2.51", "2.39", "2.46", "2.50", "2.70", "2.73")
 
 
 def in_ci():
@@ -35,16 +41,13 @@ def add_fetched_to_path():
 
 
 def find(program):
-    paths = [shutil.which(program, path=FETCHED / program / "bin"), shutil.which(program)]
-    if program.startswith("python"):  # pyenv's shim runs only the versions that are switched on.
-        pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
-        paths += pyenv.glob(f"versions/{program.removeprefix('python')}.*/bin/python")
-        paths = [
-            path
-            for path in paths
-            if path and not subprocess.run([path, "-V"], capture_output=True).returncode
-        ]
-    return next(map(str, filter(None, paths)), None)
+    """A Python counts only if Triton's backend can embed it."""
+    if program.startswith("python"):
+        try:
+            return find_interpreter((program.removeprefix("python"),)).executable
+        except ChaosError:
+            return None
+    return shutil.which(program, path=FETCHED / program / "bin") or shutil.which(program)
 
 
 def need(program):
@@ -60,21 +63,33 @@ def need(program):
     return (pytest.fail if in_ci() else pytest.skip)(f"{program} is not installed, and {why}")
 
 
-async def fetch_missing():
+async def fetch_programs():
     import rattler
 
-    for program, package in CONDA_PACKAGES.items():
-        if find(program) or (program in LARGE and not in_ci()):
-            continue
+    gateway, machine = rattler.Gateway(), rattler.VirtualPackage.detect()
+
+    async def fetch(program):
         print(f"Fetching {program}", flush=True)
         try:
-            records = await rattler.solve(
-                ["conda-forge"], [package], virtual_packages=rattler.VirtualPackage.detect()
-            )
+            package = CONDA_PACKAGES[program]
+            records = await rattler.solve(["conda-forge"], [package], gateway, virtual_packages=machine)
             await rattler.install(records, FETCHED / program, show_progress=False)
         except Exception as error:  # rattler's errors share no base.
-            print(f"  That failed, so its tests are skipped: {error}")
+            print(f"Could not fetch {program}, so its tests are skipped: {error}")
+
+    wanted = [each for each in CONDA_PACKAGES if in_ci() or each not in LARGE]
+    await asyncio.gather(*(fetch(each) for each in wanted if not find(each)))
+
+
+def fetch_triton(release):
+    """The first start installs it. Else the tests would, and wait for each other meanwhile."""
+    with TritonServer(release, models=[]):
+        pass
 
 
 if __name__ == "__main__":
-    asyncio.run(fetch_missing())
+    add_fetched_to_path()
+    asyncio.run(fetch_programs())
+    add_fetched_to_path()
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(fetch_triton, TRITONS))
