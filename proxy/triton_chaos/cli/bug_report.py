@@ -5,6 +5,8 @@ from pathlib import Path
 import click
 
 from triton_chaos.core.masking import safe
+from triton_chaos.experiment.bug_report import write_bug_report
+from triton_chaos.experiment.bug_report.run import read_run
 
 _PATH = click.Path(path_type=Path)
 
@@ -23,9 +25,6 @@ def command(run: Path, output: Path, model_repository: Path | None, keep_inputs:
 
     RUN is the folder of a `repro` run or one of its trials, or of a hunt or one of its findings.
     """
-    from triton_chaos.experiment.bug_report import write_bug_report
-    from triton_chaos.experiment.bug_report.run import read_run
-
     found = read_run(run, model_repository)
     remarks = write_bug_report(found, output, keep_inputs=keep_inputs)
     remarks += [f"Another finding, for a report of its own: {each}" for each in found.others]

@@ -5,6 +5,8 @@ from pathlib import Path
 import click
 
 from triton_chaos.cli.watch_options import check_file_option
+from triton_chaos.core.findings import KINDS
+from triton_chaos.watch.options import Watch
 
 
 @click.command("checks")
@@ -12,9 +14,6 @@ from triton_chaos.cli.watch_options import check_file_option
 @click.option("--markdown", is_flag=True, help="Print a Markdown table.")
 def command(check_files: tuple[Path, ...], markdown: bool) -> None:
     """List the checks, and the kinds of finding that they report."""
-    from triton_chaos.core.findings import KINDS
-    from triton_chaos.watch.options import Watch
-
     rows = [
         (check.name, kind, KINDS[kind].gravity, KINDS[kind].meaning)
         for check in Watch(check_files=check_files).checks()

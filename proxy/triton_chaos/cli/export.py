@@ -3,10 +3,16 @@
 from pathlib import Path
 
 import click
+from rich.console import Console
 
 from triton_chaos.core.errors import InputError
 from triton_chaos.core.text import printable
 from triton_chaos.core.units import format_size
+from triton_chaos.export.capture import proto_path, tshark_command, write_capture
+from triton_chaos.export.policy import Policy
+from triton_chaos.export.share import is_log, share_folder, share_log
+from triton_chaos.record.scan import Scan
+from triton_chaos.report import write_report
 
 _MISTAKES = {
     ".pcap": "a capture is written as pcapng: end the name in .pcapng",
@@ -22,8 +28,6 @@ _MISTAKES = {
 
 def _print_proto(context: click.Context, _: click.Parameter, wanted: bool) -> None:
     if wanted:
-        from triton_chaos.export.capture import proto_path
-
         click.echo(proto_path().read_text(encoding="utf-8"), nl=False)
         context.exit()
 
@@ -54,14 +58,6 @@ def command(recording: Path, output: Path, blank_tensors: bool, show_secrets: bo
     RECORDING is a recording's folder or one segment file in it. For a copy, it may also be a server's .log
     file, or a folder of `hunt` or `repro`, whose cases, tests, results and logs are masked too.
     """
-    from rich.console import Console
-
-    from triton_chaos.export.capture import tshark_command, write_capture
-    from triton_chaos.export.policy import Policy
-    from triton_chaos.export.share import is_log, share_folder, share_log
-    from triton_chaos.record.scan import Scan
-    from triton_chaos.report import write_report
-
     suffix, policy, warnings = output.suffix.lower(), Policy(blank=blank_tensors), []
     if suffix in _MISTAKES:
         raise InputError(f"cannot export to {output}: {_MISTAKES[suffix]}")

@@ -1,16 +1,14 @@
 """The options that select part of a recording, for every command that reads one."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from triton_chaos.cli.options import Command, option_group
 from triton_chaos.core.errors import InputError
 from triton_chaos.core.units import parse_count, parse_number, parse_time
-
-if TYPE_CHECKING:
-    from triton_chaos.record import Filter
+from triton_chaos.record.filters import Filter
 
 
 def _seconds(text: str) -> float:
@@ -35,8 +33,7 @@ def _option(
     return click.option(flag, f"filter_{field}", metavar=metavar, multiple=many, callback=convert, help=text)
 
 
-def _filter(**values: Any) -> "Filter":
-    from triton_chaos.record.filters import Filter
+def _filter(**values: Any) -> Filter:
 
     given = {name.removeprefix("filter_"): value for name, value in values.items() if value is not None}
     if "finding" in given and "before_finding" not in given:

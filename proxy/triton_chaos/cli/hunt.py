@@ -1,30 +1,39 @@
 """`hunt`: searches for the faults that bring a server down."""
 
-from __future__ import annotations
-
 import dataclasses
 import secrets
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from triton_chaos.cli.case_options import check_options, relative_to_option
 from triton_chaos.cli.options import FILE, TIME, fault_file_option
 from triton_chaos.cli.server_options import server_options
+from triton_chaos.clients.client import Client
+from triton_chaos.clients.command import Command
+from triton_chaos.clients.recording import RecordedLoad
+from triton_chaos.clients.samples import Samples
+from triton_chaos.core.datafile import load_file
 from triton_chaos.core.errors import InputError, RunError
 from triton_chaos.core.folders import RUNS, new_run_folder
 from triton_chaos.core.masking import safe
 from triton_chaos.endpoints import ENDPOINTS
+from triton_chaos.experiment.case import load_case
+from triton_chaos.experiment.experiment import Experiment
+from triton_chaos.experiment.series import quiet_findings
+from triton_chaos.hunt.finding_folder import FindingFolders
+from triton_chaos.hunt.merge import find_results, merge
+from triton_chaos.hunt.output import OUTPUTS, result_lines, save
+from triton_chaos.hunt.preflight import CONNECTIONS
+from triton_chaos.hunt.result import RESULT_FILE, HuntResult, load_result
+from triton_chaos.hunt.session import Hunt
+from triton_chaos.hunt.space import Shard, choose_faults
+from triton_chaos.lab.server import Server
 from triton_chaos.lab.spec import ServerSpec
-
-if TYPE_CHECKING:
-    from triton_chaos.clients.client import Client
-    from triton_chaos.experiment.experiment import Experiment
-    from triton_chaos.hunt.result import HuntResult
-    from triton_chaos.hunt.session import Hunt
-    from triton_chaos.lab.server import Server
+from triton_chaos.record import Recording
+from triton_chaos.watch.options import Watch
 
 _PLACE = click.Path(exists=True, path_type=Path)
 _AS_GIVEN = ("models", "endpoints", "budget", "connections", "trial_time", "stall_after", "max_findings")
@@ -82,8 +91,6 @@ def command(merge: bool, folders: tuple[Path, ...], out: Path | None, as_json: b
 
     Exits 0 with no finding, 1 with one, and 3 if it could not tell.
     """
-    from triton_chaos.hunt.output import result_lines
-
     if merge != bool(folders):
         raise InputError(
             "--merge needs the folders of results" if merge else f"{folders[0]}: is --merge missing?"
@@ -94,8 +101,6 @@ def command(merge: bool, folders: tuple[Path, ...], out: Path | None, as_json: b
 
 
 def _merge(folders: tuple[Path, ...], out: Path | None) -> tuple[HuntResult, Path]:
-    from triton_chaos.hunt.merge import find_results, merge
-    from triton_chaos.hunt.output import save
 
     results = find_results(folders)
     out = _folder(out, None)
@@ -107,12 +112,6 @@ def _merge(folders: tuple[Path, ...], out: Path | None) -> tuple[HuntResult, Pat
 def _hunt(
     out: Path | None, spec: ServerSpec, fault_files: tuple[Path, ...], **given: Any
 ) -> tuple[HuntResult, Path]:
-    from triton_chaos.experiment.case import load_case
-    from triton_chaos.experiment.experiment import Experiment
-    from triton_chaos.experiment.series import quiet_findings
-    from triton_chaos.hunt.finding_folder import FindingFolders
-    from triton_chaos.hunt.result import RESULT_FILE
-    from triton_chaos.watch.options import Watch
 
     _check_usage(spec, given)
     if given["case"]:
@@ -159,10 +158,6 @@ def _check_usage(spec: ServerSpec, given: dict[str, Any]) -> None:
 
 
 def _described(base: Experiment, given: dict[str, Any]) -> Hunt:
-    from triton_chaos.clients.samples import Samples
-    from triton_chaos.core.datafile import load_file
-    from triton_chaos.hunt.session import Hunt
-    from triton_chaos.hunt.space import Shard, choose_faults
 
     default_seed = 0 if given["shard"] else secrets.randbelow(2**31)
     return Hunt(
@@ -179,11 +174,6 @@ def _described(base: Experiment, given: dict[str, Any]) -> Hunt:
 
 def _clients(server: Server, given: dict[str, Any]) -> tuple[Client, ...]:
     """None if the requests are to be generated."""
-    from triton_chaos.clients.command import Command
-    from triton_chaos.clients.recording import RecordedLoad
-    from triton_chaos.hunt.preflight import CONNECTIONS
-    from triton_chaos.record import Recording
-
     if given["client"] is not None:
         return (Command(given["client"], given["connections"] or 1),)
     if not given["workload"]:
@@ -195,9 +185,6 @@ def _clients(server: Server, given: dict[str, Any]) -> tuple[Client, ...]:
 
 def _folder(out: Path | None, shard: str | None) -> Path:
     """Shards may share a volume, so each makes a folder of its own."""
-    from triton_chaos.hunt.output import OUTPUTS
-    from triton_chaos.hunt.result import RESULT_FILE, load_result
-
     if out is None or shard:
         return new_run_folder(shard or "hunt", out or RUNS, to_commit=True)
     for name, output in OUTPUTS.items():

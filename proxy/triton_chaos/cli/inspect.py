@@ -7,16 +7,18 @@ from collections import deque
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from triton_chaos.cli.filters import filter_options
 from triton_chaos.core.errors import InputError, RunError
 from triton_chaos.core.text import printable
-
-if TYPE_CHECKING:
-    from triton_chaos.record import Filter
+from triton_chaos.record import Filter, lines
+from triton_chaos.record.excerpt import Excerpt
+from triton_chaos.record.frames import frames as list_frames
+from triton_chaos.record.requests import requests as list_requests
+from triton_chaos.record.summary import summarize
 
 _TIMES = ("t", "latency", "first_response")
 
@@ -37,7 +39,7 @@ def command(
     frames: bool,
     requests: bool,
     as_json: bool,
-    wanted: "Filter",
+    wanted: Filter,
     peer: str | None,
     last: int | None,
     show_secrets: bool,
@@ -46,12 +48,6 @@ def command(
 
     RECORDING is a recording's folder, or one segment file in it.
     """
-    from triton_chaos.record import lines
-    from triton_chaos.record.excerpt import Excerpt
-    from triton_chaos.record.frames import frames as list_frames
-    from triton_chaos.record.requests import requests as list_requests
-    from triton_chaos.record.summary import summarize
-
     if frames and requests:
         raise InputError("choose one of --frames and --requests")
     if last and not (frames or requests):

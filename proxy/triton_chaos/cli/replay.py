@@ -1,30 +1,30 @@
 """`replay`: sends a recording's traffic to a server again."""
 
-from __future__ import annotations
-
 import contextlib
 import signal
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from triton_chaos.cli.filters import filter_options
 from triton_chaos.cli.options import TIME, Parsed, fault_file_option, upstream_tls_options
 from triton_chaos.cli.server_options import server_options
+from triton_chaos.cli.session import allow_many_sockets
 from triton_chaos.cli.watch_options import watch_options
 from triton_chaos.core import units
 from triton_chaos.core.errors import InputError
 from triton_chaos.core.masking import safe_json
 from triton_chaos.lab.spec import ServerSpec
-
-if TYPE_CHECKING:
-    from triton_chaos.record import Filter
-    from triton_chaos.replay.result import ReplayResult
-    from triton_chaos.replay.run import Replay, ShowProgress
-    from triton_chaos.watch.options import Watch
+from triton_chaos.record import Filter
+from triton_chaos.record.scan import Scan
+from triton_chaos.replay.result import ReplayResult
+from triton_chaos.replay.run import Replay, ShowProgress
+from triton_chaos.watch.options import Watch
 
 _PATH = click.Path(path_type=Path)
 _NUMBER = Parsed("X", units.parse_number)
@@ -95,9 +95,6 @@ def command(
     """
     server = spec.server(options["record"] and options["record"] / "server.log")
 
-    from triton_chaos.cli.session import allow_many_sockets
-    from triton_chaos.replay.run import Replay
-
     options |= {
         "loop": passes or loop,
         "filter": wanted,
@@ -120,11 +117,6 @@ def command(
 @contextlib.contextmanager
 def _progress(replay: Replay) -> Iterator[ShowProgress]:
     """Once traffic flows, a signal ends the replay with a result. A terminal gets a bar, and a log gets lines."""
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
-    from triton_chaos.record.scan import Scan
-
     playing, share, length, said = False, 0.0, 0.0, 0.0
 
     def stop(*_: object) -> None:

@@ -3,8 +3,10 @@
 from pathlib import Path
 
 import click
+from rich.console import Console
 
 from triton_chaos.core.text import printable
+from triton_chaos.report import write_report
 
 
 @click.command("report")
@@ -24,10 +26,6 @@ def command(recording: Path, output: Path, show_secrets: bool) -> None:
 
     RECORDING is a recording's folder, or one segment file in it. The page holds no tensor contents.
     """
-    from rich.console import Console
-
-    from triton_chaos.report import write_report
-
     with Console(stderr=True).status("Reading the recording"):
         problems = write_report(recording, output, show_secrets=show_secrets)
     for problem in problems:

@@ -1,7 +1,5 @@
 """`repro`: runs a case on real servers, beside a control."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import logging
@@ -9,7 +7,7 @@ import secrets
 import signal
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -19,13 +17,15 @@ from triton_chaos.cli.server_options import server_options
 from triton_chaos.core.errors import ChaosError, InputError
 from triton_chaos.core.folders import RUNS, new_run_folder
 from triton_chaos.core.masking import safe, safe_json
+from triton_chaos.experiment.case import LONGEST_LIMIT, CaseFile, bundled_cases, find_case, load_case
+from triton_chaos.experiment.case_writer import write_case
+from triton_chaos.experiment.result import CaseResult, exit_status
+from triton_chaos.experiment.series import Series, folder_name, quiet_findings
+from triton_chaos.experiment.tables import case_lines, result_lines
+from triton_chaos.inject.spec import FaultSpec
+from triton_chaos.lab.install import installable
+from triton_chaos.lab.server import Server
 from triton_chaos.lab.spec import ServerSpec
-
-if TYPE_CHECKING:
-    from triton_chaos.experiment.case import CaseFile
-    from triton_chaos.experiment.result import CaseResult
-    from triton_chaos.experiment.series import Series
-    from triton_chaos.lab.server import Server
 
 log = logging.getLogger(__name__)
 _INTERRUPTED = 130
@@ -86,11 +86,6 @@ def command(
 
     Exits 0 if each release did what the case says of it, 1 if not, and 3 if it could not tell.
     """
-    from triton_chaos.experiment.case import find_case
-    from triton_chaos.experiment.result import CaseResult, exit_status
-    from triton_chaos.experiment.series import Series, folder_name
-    from triton_chaos.experiment.tables import result_lines
-
     if name is None:
         if triton or spec.given() or fault:
             raise InputError("name the case to run; `repro` alone lists them")
@@ -119,8 +114,6 @@ def command(
 
 def _keep_case(folder: Path, results: list[CaseResult], given: ServerSpec) -> None:
     """With all that the options changed, so that the run can be repeated and reported from its folder."""
-    from triton_chaos.experiment.case_writer import write_case
-
     case, first = results[0].case, results[0].experiment
     spec = dataclasses.replace(case.server_spec(given), release=first.server.release)
     told = case.model_dump(mode="json", exclude_defaults=True, include=_DESCRIPTIVE)
@@ -128,8 +121,6 @@ def _keep_case(folder: Path, results: list[CaseResult], given: ServerSpec) -> No
 
 
 def _list_cases(as_json: bool) -> None:
-    from triton_chaos.experiment.case import bundled_cases, load_case
-    from triton_chaos.experiment.tables import case_lines
 
     cases = {path: load_case(path) for path in bundled_cases().values()}
     if as_json:
@@ -143,8 +134,6 @@ def _list_cases(as_json: bool) -> None:
 
 
 def _changed(case: CaseFile, limit: float | None, faults: tuple[str, ...]) -> CaseFile:
-    from triton_chaos.experiment.case import LONGEST_LIMIT
-    from triton_chaos.inject.spec import FaultSpec
 
     changes: dict[str, Any] = {}
     if limit is not None:
@@ -158,8 +147,6 @@ def _changed(case: CaseFile, limit: float | None, faults: tuple[str, ...]) -> Ca
 
 def _servers(case: CaseFile, triton: tuple[str, ...], given: ServerSpec) -> list[Server]:
     """Not yet started, but checked: a mistyped release is refused before the first trial."""
-    from triton_chaos.lab.install import installable
-
     names = [name for text in triton for name in text.replace(",", " ").split()]
     if triton and not names:
         raise InputError("--triton needs a release, such as 2.46")
@@ -174,7 +161,6 @@ def _servers(case: CaseFile, triton: tuple[str, ...], given: ServerSpec) -> list
 
 def _run(series: Series, results: list[CaseResult], trials: int, controls: int) -> bool:
     """False if a signal cut it short."""
-    from triton_chaos.experiment.series import quiet_findings
 
     def interrupt(*_: object) -> None:
         for number in (signal.SIGINT, signal.SIGTERM):  # A second one must not lose the results.

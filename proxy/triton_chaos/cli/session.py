@@ -18,7 +18,6 @@ from triton_chaos.core.masking import safe, safe_json
 from triton_chaos.core.outputs import SUMMARY
 from triton_chaos.core.units import format_size
 from triton_chaos.core.unproven import unproven
-from triton_chaos.inject.spec import FaultSpec
 from triton_chaos.record.lines import timing_lines
 from triton_chaos.record.summary import recent_timing
 from triton_chaos.serve.proxy import ChaosProxy
@@ -54,9 +53,9 @@ def serve(proxy: ChaosProxy, summary_path: Path | None) -> int:
             SUMMARY.write(summary_path, safe_json(summary) + "\n")
     finally:
         click.echo("\n".join(map(safe, lines)))
-    return (
-        ServerFailure.exit_status if failures(proxy.findings) else CouldNotTell.exit_status if doubts else 0
-    )
+    if failures(proxy.findings):
+        return ServerFailure.exit_status
+    return CouldNotTell.exit_status if doubts else 0
 
 
 def summary_lines(summary: dict[str, Any]) -> Iterator[str]:
@@ -102,12 +101,7 @@ def _upstream(proxy: ChaosProxy) -> Iterator[None]:
     if not (server := proxy.server).managed:
         yield
         return
-    from triton_chaos.inject.scenario import load_scenario
-
-    parts = (scenario := load_scenario(Path(proxy.scenario)), *scenario.phases) if proxy.scenario else ()
-    server.prepare_for(
-        [*map(FaultSpec.parse, proxy.faults), *(spec for part in parts for spec in part.specs)]
-    )
+    server.prepare_for(proxy.specs)
     with server:
         log.info(
             "Triton %s is ready: gRPC %s, HTTP %s",

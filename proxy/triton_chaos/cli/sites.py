@@ -1,22 +1,25 @@
 """`sites`: the places that a server's threads pass under some traffic, for the fault `pause`."""
 
-from __future__ import annotations
-
 import dataclasses
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from triton_chaos.cli.options import TIME, fault_file_option
 from triton_chaos.cli.server_options import server_options
+from triton_chaos.clients.generate import workloads_for
+from triton_chaos.clients.models import read_models
+from triton_chaos.clients.run import ClientRun
 from triton_chaos.core.errors import InputError, RunError
 from triton_chaos.core.masking import safe, safe_json
+from triton_chaos.experiment.case import find_case
+from triton_chaos.experiment.experiment import Experiment
+from triton_chaos.inject.spec import FaultSpec
+from triton_chaos.lab.pause.sites import Site
+from triton_chaos.lab.server import Server, TritonServer
 from triton_chaos.lab.spec import ServerSpec
-
-if TYPE_CHECKING:
-    from triton_chaos.experiment.experiment import Experiment
-    from triton_chaos.lab.pause.sites import Site
+from triton_chaos.serve.proxy import ChaosProxy
 
 log = logging.getLogger(__name__)
 
@@ -46,11 +49,6 @@ def command(
     \b
       triton-chaos-proxy sites stream-cancel --triton 2.73
     """
-    from triton_chaos.experiment.case import find_case
-    from triton_chaos.experiment.experiment import Experiment
-    from triton_chaos.inject.spec import FaultSpec
-    from triton_chaos.lab.server import TritonServer
-
     if not 0 < limit <= 3600:
         raise InputError("--limit must be above zero, and at most an hour")
     case = find_case(name) if name else None
@@ -78,12 +76,6 @@ def command(
 
 def _passed(experiment: Experiment) -> dict[Site, int]:
     """No watchdog runs, since its probes would pass sites of their own."""
-    from triton_chaos.clients.generate import workloads_for
-    from triton_chaos.clients.models import read_models
-    from triton_chaos.clients.run import ClientRun
-    from triton_chaos.lab.server import Server
-    from triton_chaos.serve.proxy import ChaosProxy
-
     server, sites = experiment.server, experiment.server.sites
     clients = experiment.clients or [
         workload for model in read_models(server).models.values() for workload in workloads_for(model)

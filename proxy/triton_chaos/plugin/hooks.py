@@ -52,7 +52,7 @@ def pytest_configure(config: pytest.Config) -> None:
     options.check_options(config)
     output = options.output_folder(config)
     if not hasattr(config, "workerinput") and not output.exists():
-        config.add_cleanup(lambda: _quietly(output.rmdir))  # If no test left anything in it.
+        config.add_cleanup(lambda: _remove_if_empty(output))
 
 
 def pytest_ignore_collect(collection_path: Path) -> bool | None:
@@ -177,6 +177,6 @@ def _explained() -> Iterator[None]:
         raise pytest.fail.Exception(safe(str(error), keep="\n"), pytrace=False) from None
 
 
-def _quietly(action: Callable[[], object]) -> None:
+def _remove_if_empty(folder: Path) -> None:
     with contextlib.suppress(OSError):
-        action()
+        folder.rmdir()

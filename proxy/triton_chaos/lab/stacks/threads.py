@@ -23,6 +23,7 @@ from elftools.common.exceptions import DWARFError, ELFError
 from elftools.dwarf.callframe import FDE, CallFrameInfo
 from elftools.dwarf.structs import DWARFStructs
 
+from triton_chaos.lab.process import find_backends
 from triton_chaos.lab.stacks.binary import Binary
 from triton_chaos.lab.stacks.demangle import demangle, short_name
 from triton_chaos.lab.stacks.frames import load, mapped_files
@@ -49,32 +50,24 @@ def where_it_waits(pid: int, model: str | None = None) -> Waiting:
     """Takes up to eight seconds: keep it off the event loop. With a `model`, reads only its backends."""
     deadline = time.monotonic() + _SECONDS
     try:
-        stubs = [each for each in psutil.Process(pid).children(recursive=True) if _model_file(each)]
-        backends = [_backend(stub, deadline) for stub in stubs if model in (None, _model_of(stub))]
+        backends = [
+            _backend(name, stub, deadline)
+            for name, stubs in find_backends(pid).items()
+            for stub in stubs
+            if model in (None, name)
+        ]
         threads = _threads(pid, deadline)
     except (PermissionError, psutil.AccessDenied):
         return Waiting(None, {"note": _NOT_ALLOWED})
-    except (OSError, psutil.Error):
+    except (OSError, IndexError, psutil.Error):
         return Waiting(None, {"note": "The stacks cannot be read: the server's process is gone."})
     line = next((each["line"] for each in backends if each.get("line")), None)
     return Waiting(line if model else None, {"threads": threads, "backends": backends})
 
 
-def _model_file(process: psutil.Process) -> Path | None:
-    """A backend's process is started with the path of its model's Python file."""
-    with contextlib.suppress(psutil.NoSuchProcess):
-        words = process.cmdline()
-        if len(words) > 1 and words[0].endswith("triton_python_backend_stub"):
-            return Path(words[1])
-    return None
-
-
-def _model_of(stub: psutil.Process) -> str:
-    return (_model_file(stub) or Path()).parent.parent.name
-
-
-def _backend(stub: psutil.Process, deadline: float) -> dict[str, Any]:
-    about: dict[str, Any] = {"model": _model_of(stub), "pid": stub.pid}
+def _backend(model: str, stub: psutil.Process, deadline: float) -> dict[str, Any]:
+    about: dict[str, Any] = {"model": model, "pid": stub.pid}
+    folder = Path(stub.cmdline()[1]).parents[1]
     spy = shutil.which("py-spy", path=sysconfig.get_path("scripts")) or shutil.which("py-spy")
     if spy is None:
         return about | {"note": "py-spy is not installed."}
@@ -86,7 +79,6 @@ def _backend(stub: psutil.Process, deadline: float) -> dict[str, Any]:
         return about | {"note": "There was no time left to read it."}
     except ValueError:
         return about | {"note": _NOT_ALLOWED if b"ermission" in done.stderr else "py-spy could not read it."}
-    folder = (_model_file(stub) or Path()).parent.parent
     # A thread inside `execute` holds the model up for certain. Another may be a worker that waits for work.
     threads.sort(key=lambda frames: not any(frame["name"].endswith("execute") for frame in frames))
     own = (frame for frames in threads for frame in frames if Path(frame["filename"]).is_relative_to(folder))
