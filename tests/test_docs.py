@@ -1,7 +1,6 @@
 """The manual's links lead somewhere, its commands parse, its reference is current, and the README's test passes."""
 
 import re
-import runpy
 import shlex
 import subprocess
 import sys
@@ -45,8 +44,10 @@ def test_commands_use_options_and_faults_that_exist(page):
 
 
 def test_the_reference_is_current():
-    script = runpy.run_path(str(ROOT / "docs/generate_reference.py"))
-    assert script["PAGE"].read_text() == script["reference"](), "run: python docs/generate_reference.py"
+    """In a process of its own, which knows none of the faults that other tests register."""
+    code = "import generate_reference as it; assert it.PAGE.read_text() == it.reference()"
+    status = subprocess.call([sys.executable, "-c", code], cwd=ROOT / "docs")
+    assert status == 0, "run: python docs/generate_reference.py"
 
 
 @pytest.mark.real_triton

@@ -1,5 +1,6 @@
 """Two strict h2 peers with the relay between them. A protocol violation raises."""
 
+import functools
 from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
@@ -7,11 +8,14 @@ import h2.config
 import h2.connection
 import h2.events
 import h2.settings
+import hpack
 
 from tests.support import messages
 from tests.support.bench import Bench
 from triton_chaos.wire.peers import CLIENT, SERVER
 
+HUFFMAN = functools.cache(hpack.Encoder().huffman_coder.encode)
+"""Its time grows with the square of a header's length, and the long ones repeat."""
 OK = [("grpc-status", "0")]
 RESPONSE_HEADERS = [(":status", "200"), ("content-type", "application/grpc")]
 
@@ -42,6 +46,7 @@ class Peer:
         self.bench = bench
         config = h2.config.H2Configuration(client_side=client_side, header_encoding="latin-1")
         self.h2 = h2.connection.H2Connection(config)
+        self.h2.encoder.huffman_coder.encode = HUFFMAN
         self.h2.initiate_connection()
         if settings:
             self.h2.update_settings(settings)
