@@ -35,6 +35,10 @@ def test_every_kind_is_answered_and_counted(triton):
     cases = [
         ({"kind": "grpc_unary", "model": "echo", "inputs": BYTES, "parameters": {"delay_ms": 0.5}}, 1),
         ({"kind": "http_infer", "model": "echo", "inputs": BYTES}, 1),
+        (
+            {"kind": "http_infer", "model": "echo", "inputs": BYTES, "headers": {"Content-Encoding": "gzip"}},
+            1,
+        ),
         ({"kind": "generate", "model": "runaway", "inputs": TEXT}, 1),
         ({"kind": "generate_stream", "model": "tokens", "inputs": TEXT}, 3),
         (stream | {"requests_per_stream": 4}, 20),

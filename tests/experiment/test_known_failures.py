@@ -41,7 +41,7 @@ def test_response_not_ready_logs_the_reported_line_and_dies(tmp_path):
     assert "Signal (11) received" in log
 
 
-@pytest.mark.parametrize("name", ["unary-cancel", "unary-wedge"])
+@pytest.mark.parametrize("name", ["unary-cancel", "unary-cancel-late-final", "unary-wedge"])
 def test_a_unary_failure_comes_with_the_fault_and_not_without(tmp_path, name):
     case = find_case(name)
     trials = reproduce(case, tmp_path)

@@ -36,8 +36,8 @@ _HEADER_NAME = re.compile(r"[\w.-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[ -~]*")
 _VARIABLE = re.compile(r"\$\{(\w+)\}")
 _ONLY_A_VARIABLE = re.compile(rf"(?:Bearer |Basic )?{_VARIABLE.pattern}")
-_SWITCH_HEADERS = ("triton_grpc_error",)
-"""They hold `true` or `false`, and so no credential."""
+_SWITCH_HEADERS = ("triton_grpc_error", "content-encoding")
+"""They hold one of a few words, and so no credential."""
 
 
 def _known_kind(kind: str) -> str:

@@ -6,6 +6,7 @@ that they are in. After an error they go on. So no cancellation is theirs, until
 
 import asyncio
 import contextlib
+import gzip
 import importlib
 import io
 import itertools
@@ -78,6 +79,8 @@ async def _http_connection(access: Access, endpoint: Endpoint) -> AsyncIterator[
 
     async def call(requests: list[Inference]) -> AsyncIterator[Failure | None]:
         path, headers, body = endpoint.build(requests[0])
+        if access.headers.get("content-encoding") == "gzip":
+            body = gzip.compress(body, 1)
         try:
             async with session.post(
                 access.url(path),

@@ -1,0 +1,16 @@
+summary: The server keeps the inflated body of every compressed request that it rejects. Needs no fault
+reports: [https://github.com/triton-inference-server/server/pull/8764]
+triton: "2.51"
+affected: ["2.51"]
+unaffected: ["2.73"]
+workloads:
+  - kind: http_infer
+    model: echo
+    calls: 400
+    inputs: [{name: INPUT, datatype: UINT8, shape: [4194304], data: [0]}]
+    headers: {content-encoding: gzip}
+    parameters: {priority: high}
+    expect: {error: priority}
+limit: 30s
+expect:
+  - kind: memory_growth

@@ -1,0 +1,17 @@
+summary: A unary call that is cancelled before its response crashes the server, if the model's final flag comes apart
+reports: [https://github.com/triton-inference-server/server/pull/8220]
+triton: "2.51"
+affected: ["2.51"]
+unaffected: ["2.73"]
+model_repository: models
+models: [lingerer]
+workloads:
+  - kind: grpc_unary
+    model: lingerer
+    calls: 20
+    inputs: [{name: X, datatype: INT32, data: [1]}]
+    pause: 50ms
+faults: ["cancel:delay=10ms"]
+limit: 5s
+expect:
+  - kind: crash
