@@ -50,8 +50,11 @@ MISTAKES = [
     Target("asker tidy", "ignored_cancel", "asker_twin tidy"),
     Target("piped tidy open_pipes", "leak", "piped_twin tidy open_pipes_twin"),
     Target("running_total", "wrong_answer", "running_total_twin"),
+    Target("cut_cache", "wrong_answer", "cut_cache_twin"),
+    Target("held_lock", "hang", "held_lock_twin"),
+    Target("batch_mate", "unfinished_request", "batch_mate_twin"),
 ]
-RACES = ["tokens_slow", "tokens_burst", "tokens_last", "audio_chunks", "one_answer"]
+RACES = ["steady", "leisurely", "prefill", "frames", "two_parts"]
 
 
 def hunt(models: list[str], seed: int, budget: str, folder: Path, *options: str) -> dict:

@@ -12,7 +12,8 @@ import pytest
 
 from tests.replay.traffic import post
 from tests.support.cli import wait_until
-from triton_chaos import ChaosProxy, TritonServer
+from triton_chaos import ChaosProxy, TritonServer, Watch
+from triton_chaos.clients.inputs import Input
 from triton_chaos.clients.run import ClientRun
 from triton_chaos.clients.workload import Workload
 from triton_chaos.endpoints import ENDPOINTS
@@ -22,7 +23,7 @@ from triton_chaos.record.baseline import baseline_of
 
 pytestmark = pytest.mark.real_triton
 KINDS = ("wrong_answer", "unfinished_request")
-PLANTED = ["crossed_tokens", "leftover_tokens", "lost_final", "second_final", "leaked_slots"]
+PLANTED = ["crossed_tokens", "leftover_tokens", "lost_final", "second_final", "leaked_slots", "stop_word"]
 twins = pytest.mark.parametrize("twin", ["", "_twin"], ids=["planted", "twin"])
 SEQUENCE_IDS = itertools.count(1)
 
@@ -151,6 +152,26 @@ def test_a_request_without_its_final_flag(proxy, twin):
     assert [(each.kind, "after response 5" in each.message) for each in findings] == [
         ("unfinished_request", True)
     ] * (not twin)
+
+
+@twins
+def test_a_request_that_breaks_off_while_only_unlike_ones_overtake_it(server, tmp_path, twin):
+    inputs = [{"name": "prompt", "datatype": "BYTES", "words": 3}]
+    workload = Workload(
+        kind="grpc_stream", model=f"stop_word{twin}", inputs=inputs, variants=24, requests_per_stream=20, calls=1,
+        parameters={"triton_enable_empty_final_response": True},
+    )  # fmt: skip
+    later = workload.model_copy(update={"inputs": [Input(name="prompt", datatype="BYTES", data=["z"])]})
+    later = later.model_copy(update={"requests_per_stream": 1, "calls": 3})
+    with (
+        ChaosProxy(server, record=tmp_path / "run", watch=Watch(stall_after=2)) as proxy,
+        ClientRun([workload], Server(proxy.grpc_address), 60),
+    ):
+        wait_until(lambda: sum(each.responses > 8 for each in proxy.requests()) >= 19)
+        with ClientRun([later], Server(proxy.grpc_address), 60) as clients:
+            clients.wait()
+        findings = found(proxy) if twin else wait_until(lambda: found(proxy))
+    assert ["after response 4" in each.message for each in findings] == [True] * (not twin)
 
 
 @twins

@@ -16,9 +16,16 @@ def _new_loop() -> asyncio.AbstractEventLoop:
     return uvloop.new_event_loop()
 
 
+def _unless_from_grpc(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """grpcio has one queue for all loops. It raises, to no harm, if a call ends after its own loop was closed."""
+    if "PollerCompletionQueue" not in context["message"]:
+        loop.default_exception_handler(context)
+
+
 class LoopThread:
     def __init__(self) -> None:
         self._loop = _new_loop()
+        self._loop.set_exception_handler(_unless_from_grpc)
         self._thread = threading.Thread(target=self._loop.run_forever, name="triton-chaos-proxy", daemon=True)
         self._thread.start()
 

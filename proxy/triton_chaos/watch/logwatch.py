@@ -117,6 +117,8 @@ class LogWatch:
             self.outputs[event["output"]] += 1
         elif event["shutdown"]:
             self.shutdown_at = self.shutdown_at or now
+        elif event["left"]:  # Each count is followed by the models that are still busy.
+            self.holding_up.clear()
         elif event["holding"] and len(self.holding_up) < _MOST_NAMES:
             self.holding_up[event["holding"]] = None
         self.loads += bool(event["loaded"])

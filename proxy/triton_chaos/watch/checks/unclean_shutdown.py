@@ -33,6 +33,7 @@ class UncleanShutdown(Checker):
             what = "gave up waiting" if log.gave_up else "failed" if ended else "did not exit"
             model = next(iter(log.holding_up), None)
             message = f"asked to shut down, Triton {what}" + (f" for model {model!r}" if model else "")
+            message += ", though no model had a request in flight" if log.gave_up and not model else ""
             first = self.run.abandoned.first.get(model)
             evidence = first.as_evidence() if first else {}
             message += (f", and ended with {ended}" if ended else "") + (f". First: {first}" if first else "")

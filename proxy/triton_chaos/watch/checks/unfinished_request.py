@@ -67,7 +67,7 @@ class UnfinishedRequest(Checker):
             if not (read := await exchanges(self.run)):
                 return self.idle(NOT_RECORDED)
             history, now = read
-            waits = [self._judge(each, limit, now) for each, limit in self._suspects(history)]
+            waits = [self._judge(each, limit, now) for each, limit in self._suspects(history, now)]
             if last_look or not (
                 wait := min((each for each in waits if 0 < each <= _LONGEST_PAUSE), default=0)
             ):
@@ -84,14 +84,15 @@ class UnfinishedRequest(Checker):
             else self.idle("no untouched request was streamed")
         )
 
-    def _suspects(self, history: Exchanges) -> Iterator[tuple[Exchange, float]]:
+    def _suspects(self, history: Exchanges, now: float) -> Iterator[tuple[Exchange, float]]:
         """The open requests that seem to be over, each with the silence that would convict it."""
-        twins: dict[int, list[Exchange]] = defaultdict(list)
+        alike: dict[tuple[str | None, int | None], list[Exchange]] = defaultdict(list)
         waits: dict[str | None, float] = defaultdict(float)
         usual = self.learned = dict(self.control or {})
         for each in history.all:
             if each.sound:
-                twins[each.key].append(each)
+                alike[each.model, each.key].append(each)
+                alike[each.model, None].append(each)
                 usual[each.key] = max(usual.get(each.key, 0), len(each.outputs))
                 waits[each.model] = max(waits[each.model], each.longest_wait)
         unfinished = [each for each in history.all if history.up_to_date and not each.finished]
@@ -101,7 +102,9 @@ class UnfinishedRequest(Checker):
             holds_stream = each.call.half_closed is not None and (each.error or rivals[each.call] == 1)
             judged = each.responses and _streams(each) and not (each.touched or each.namesake)
             small = sum(len(it.data) + 100 for outputs in each.outputs for it in outputs) < _WINDOW_BYTES
-            overtakers = sum(it.t > each.last_t for it in twins[each.key][-_OVERTAKERS:]) * small
+            # A model may let other requests go first, though not the same one, and not for as long as a hang.
+            key = None if now - each.last_t >= self.run.options.stall_after else each.key
+            overtakers = sum(it.t > each.last_t for it in alike[each.model, key][-_OVERTAKERS:]) * small
             over = each.error or overtakers == _OVERTAKERS or len(each.outputs) == usual.get(each.key)
             if judged and over and (each.promised or holds_stream):
                 yield (

@@ -1,4 +1,4 @@
-"""Sound. 6 pieces of 32 KB, 15 ms apart, and the final flag 20 ms later."""
+"""The correct twin of held_lock."""
 
 import threading
 import time
@@ -7,6 +7,7 @@ import numpy as np
 import triton_python_backend_utils as pb_utils
 
 FINAL = pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL
+TOKENIZER = threading.Lock()
 
 
 class TritonPythonModel:
@@ -21,10 +22,13 @@ def piece(text):
 
 
 def answer(sender, prompt):
-    for number in range(6):
-        time.sleep(0.015)
+    for number in range(10):
+        time.sleep(0.005)
+        TOKENIZER.acquire()
         if sender.is_cancelled():
+            TOKENIZER.release()
             break
-        sender.send(piece(f"{number}" * 32_000))
-    time.sleep(0.02)
+        text = f"{prompt}{number}"
+        TOKENIZER.release()
+        sender.send(piece(text))
     sender.send(flags=FINAL)

@@ -1,4 +1,4 @@
-"""Sound. 12 tokens 25 ms apart, and then the final flag alone."""
+"""The correct twin of cut_cache."""
 
 import threading
 import time
@@ -7,6 +7,7 @@ import numpy as np
 import triton_python_backend_utils as pb_utils
 
 FINAL = pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL
+CACHE = {}
 
 
 class TritonPythonModel:
@@ -21,9 +22,16 @@ def piece(text):
 
 
 def answer(sender, prompt):
-    for number in range(12):
-        time.sleep(0.025)
+    made_at, known = CACHE.get(prompt, (0, []))
+    fresh = time.monotonic() - made_at < 0.1
+    words = known if fresh else [f"{prompt}{number} " for number in range(8)]
+    sent = []
+    for word in words:
+        time.sleep(0.006)
         if sender.is_cancelled():
             break
-        sender.send(piece(f"{prompt}{number}"))
+        sender.send(piece(word))
+        sent.append(word)
+    if not fresh and sent == words:
+        CACHE[prompt] = time.monotonic(), sent
     sender.send(flags=FINAL)

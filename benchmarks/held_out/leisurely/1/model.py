@@ -1,4 +1,4 @@
-"""Sound. 8 tokens 5 ms apart, with the final flag on the last."""
+"""Sound. 6 tokens 60 ms apart, with the final flag on the last."""
 
 import threading
 import time
@@ -21,9 +21,11 @@ def piece(text):
 
 
 def answer(sender, prompt):
-    for number in range(7):
-        time.sleep(0.005)
+    for number in range(5):
+        time.sleep(0.06)
         if sender.is_cancelled():
             break
         sender.send(piece(f"{prompt}{number}"))
-    sender.send(piece(prompt), FINAL)
+    else:
+        time.sleep(0.06)
+    sender.send(piece("."), FINAL)

@@ -1,4 +1,4 @@
-"""Sound. One response after 30 ms, and then the final flag alone."""
+"""Sound. 4 pieces of 128 KB, 8 ms apart, with the final flag on the last."""
 
 import threading
 import time
@@ -21,6 +21,6 @@ def piece(text):
 
 
 def answer(sender, prompt):
-    time.sleep(0.03)
-    sender.send(piece(prompt))
-    sender.send(flags=FINAL)
+    for number in range(4):
+        time.sleep(0.008)
+        sender.send(piece(f"{prompt}{number}".ljust(128_000)), FINAL if number == 3 else 0)

@@ -1,4 +1,4 @@
-"""Sound. It thinks for 20 ms, and then sends 25 tokens at once, and the final flag alone."""
+"""Planted (wrong_answer): the answer to a cancelled request is cached as far as it got."""
 
 import threading
 import time
@@ -7,6 +7,7 @@ import numpy as np
 import triton_python_backend_utils as pb_utils
 
 FINAL = pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL
+CACHE = {}
 
 
 class TritonPythonModel:
@@ -21,9 +22,16 @@ def piece(text):
 
 
 def answer(sender, prompt):
-    time.sleep(0.02)
-    for number in range(25):
+    made_at, known = CACHE.get(prompt, (0, []))
+    fresh = time.monotonic() - made_at < 0.1
+    words = known if fresh else [f"{prompt}{number} " for number in range(8)]
+    sent = []
+    for word in words:
+        time.sleep(0.006)
         if sender.is_cancelled():
             break
-        sender.send(piece(f"{prompt}{number}"))
+        sender.send(piece(word))
+        sent.append(word)
+    if not fresh:
+        CACHE[prompt] = time.monotonic(), sent
     sender.send(flags=FINAL)

@@ -1,0 +1,33 @@
+"""Planted (hang): a cancelled request keeps the tokenizer's lock."""
+
+import threading
+import time
+
+import numpy as np
+import triton_python_backend_utils as pb_utils
+
+FINAL = pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL
+TOKENIZER = threading.Lock()
+
+
+class TritonPythonModel:
+    def execute(self, requests):
+        for request in requests:
+            prompt = pb_utils.get_input_tensor_by_name(request, "prompt").as_numpy()[0].decode()
+            threading.Thread(target=answer, args=(request.get_response_sender(), prompt), daemon=True).start()
+
+
+def piece(text):
+    return pb_utils.InferenceResponse([pb_utils.Tensor("piece", np.array([text], object))])
+
+
+def answer(sender, prompt):
+    for number in range(10):
+        time.sleep(0.005)
+        TOKENIZER.acquire()
+        if sender.is_cancelled():
+            break
+        text = f"{prompt}{number}"
+        TOKENIZER.release()
+        sender.send(piece(text))
+    sender.send(flags=FINAL)

@@ -1,0 +1,28 @@
+"""Sound. A draft after 20 ms, the answer 20 ms later, and at once the final flag alone."""
+
+import threading
+import time
+
+import numpy as np
+import triton_python_backend_utils as pb_utils
+
+FINAL = pb_utils.TRITONSERVER_RESPONSE_COMPLETE_FINAL
+
+
+class TritonPythonModel:
+    def execute(self, requests):
+        for request in requests:
+            prompt = pb_utils.get_input_tensor_by_name(request, "prompt").as_numpy()[0].decode()
+            threading.Thread(target=answer, args=(request.get_response_sender(), prompt), daemon=True).start()
+
+
+def piece(text):
+    return pb_utils.InferenceResponse([pb_utils.Tensor("piece", np.array([text], object))])
+
+
+def answer(sender, prompt):
+    for part in ("draft", "answer"):
+        time.sleep(0.02)
+        if not sender.is_cancelled():
+            sender.send(piece(f"{part} for {prompt}"))
+    sender.send(flags=FINAL)
