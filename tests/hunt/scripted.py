@@ -55,7 +55,7 @@ class Scripted:
     def __init__(
         self, folder, server, *, budget=300, seed=1, max_findings=None, fires=lambda spec: True, sites=()
     ):
-        self.folder, self.server, self.fires, self.sites = folder, server, fires, sites
+        self.folder, self.server, self.fires, self.sites = folder, server, fires, dict.fromkeys(sites, 1000)
         self.now, self.experiments, self.dice = 0.0, [], Random(seed)
         self.smallest = {}
         self.result = HuntResult(seed=seed)
@@ -84,7 +84,7 @@ class Scripted:
         (folder := self.folder / str(len(self.experiments))).mkdir()
         return ScriptedOutcome(
             experiment=experiment, seed=seed, folder=folder, findings=findings, faults=statuses, requests=1,
-            counts=[Counts(errors=errors)] * len(experiment.clients), sites=tuple(self.sites),
+            counts=[Counts(errors=errors)] * len(experiment.clients), sites=self.sites,
         )  # fmt: skip
 
     def finding(self, kind, bug="", *, t):

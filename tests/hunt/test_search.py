@@ -95,17 +95,26 @@ def test_a_stream_that_is_stuck_for_want_of_a_final_flag_is_reported_as_that_alo
     assert [each.kind for each in result.findings] == ["unfinished_request"]
 
 
-@pytest.mark.parametrize(("after_a_control", "kinds"), [("wrong_answer", ["wrong_answer"]), (None, [])])
-def test_an_answer_that_may_have_changed_is_judged_again_after_a_control(tmp_path, after_a_control, kinds):
+@pytest.mark.parametrize(
+    ("after_a_control", "verdict"),
+    [("wrong_answer", "failed"), ("wrong_answer/maybe", "unknown"), (None, "passed")],
+)
+def test_an_answer_that_may_have_changed_is_judged_again_after_a_control(tmp_path, after_a_control, verdict):
     def server(experiment, dice):
         controlled = any(not each.faults for each in scripted.experiments)
         if "cancel" in experiment.fault_names:
             return after_a_control if controlled else "wrong_answer/maybe"
         return None
 
-    scripted = Scripted(tmp_path, server)
-    assert [each.kind for each in scripted.hunt().findings] == kinds
-    assert scripted.result.controls
+    scripted = Scripted(tmp_path, server, budget=150)
+    result = scripted.hunt()
+    assert (result.verdict, len(result.doubts)) == (verdict, verdict == "unknown")
+    assert result.controls
+
+
+def test_a_changed_answer_for_which_no_time_is_left_is_no_pass(tmp_path):
+    result = Scripted(tmp_path, lambda *_: "wrong_answer/maybe", budget=12).hunt()
+    assert "a suspected wrong_answer on m over grpc_stream" in result.doubts
 
 
 def test_a_crash_under_load_does_not_hide_a_mistake_under_the_same_fault(tmp_path):
@@ -264,6 +273,19 @@ def test_a_sweep_finds_the_site_that_makes_a_race_sure(tmp_path, natural_rate, l
     assert (finding.reproduced, finding.trials, workload.connections, workload.calls) == (5, 5, 1, 12)
     assert (finding.parts["pause_alone"].reproduced, finding.parts["wire_alone"].trials) == (0, 3)
     assert hunt.result.unconfirmed == []
+
+
+def test_sites_that_only_a_fault_reaches_go_first_and_rare_ones_get_longer_pauses(tmp_path):
+    hunt = Scripted(tmp_path, lambda *_: None, sites=SITES[:3])
+    hunt.search.attempt(subject().choices[0], "control")
+    hunt.sites = {SITES[0]: 1000, SITES[1]: 100, SITES[2]: 10, SITES[3]: 100}
+    hunt.hunt()
+    sweep = next(each for each in hunt.experiments if "pause" in each.fault_names)
+    pauses = [FaultSpec.parse(each).values for each in sweep.faults[1:]]
+    assert [(str(each["site"]), each["time"]) for each in pauses] == [
+        (SITES[number].name, time) for number, time in ((3, 0.01), (2, 0.03), (1, 0.01), (0, 0.003))
+    ]
+    assert "wrong_answer" in sweep.checks.skip_checks
 
 
 def test_a_sweep_of_a_sound_server_pauses_at_every_site_and_finds_nothing(tmp_path):

@@ -34,14 +34,20 @@ def test_the_first_round_has_every_variant_as_written_and_each_that_ends_calls_a
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_every_fault_is_dealt_within_twenty_trials(seed):
-    assert {name for plan in plans(20, seed) for name in plan.fault_names} == {each.name for each in BUILT_IN}
+def test_every_fault_is_dealt_within_ten_trials(seed):
+    assert {name for plan in plans(10, seed) for name in plan.fault_names} == {each.name for each in BUILT_IN}
 
 
 def test_a_subject_opens_with_cancellations_that_fit_its_pace():
     space = Space(BUILT_IN, 1, Shard(), aims=True)
     _, first = next(space.experiments([replace(subject(), latency=0.25)]))
     assert first.faults == ("cancel:delay=0..300ms,p=0.5",)
+
+
+def test_the_first_subject_on_streams_is_then_cancelled_just_after_a_response():
+    subjects = [replace(subject(model), latency=0.25, multiplexed=True) for model in "ab"]
+    played = islice(Space(BUILT_IN, 1, Shard(), aims=True).experiments(subjects), 2, 4)
+    assert [each.faults == ("cancel:after=1..3",) for _, each in played] == [True, False]
 
 
 def test_later_rounds_vary_the_parameters_within_their_bounds():

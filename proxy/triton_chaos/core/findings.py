@@ -12,6 +12,8 @@ GRAVITIES: tuple[Gravity, ...] = ("crash", "hang", "failure", "advice")
 class Kind(NamedTuple):
     gravity: Gravity
     meaning: str
+    symptom_of: tuple[str, ...] = ()
+    """The kinds that explain it, if one of them is found beside it."""
 
 
 KINDS: dict[str, Kind] = {
@@ -19,10 +21,12 @@ KINDS: dict[str, Kind] = {
     "upstream_lost": Kind("crash", "Any other server takes no more connections, or logged a fatal signal"),
     "stuck_endpoint": Kind("hang", "Unary gRPC, streaming gRPC or HTTP does not answer a probe"),
     "stuck_model": Kind("hang", "A model has stopped answering"),
-    "stuck_stream": Kind("hang", "A call that owes more neither goes on nor ends"),
+    "stuck_stream": Kind("hang", "A call that owes more neither goes on nor ends", ("unfinished_request",)),
     "runaway_request": Kind("hang", "One request is still producing past a limit"),
     "pending_growth": Kind(
-        "failure", "A model's queue keeps growing, stands still, or holds much work for nobody"
+        "failure",
+        "A model's queue keeps growing, stands still, or holds much work for nobody",
+        ("stuck_endpoint", "stuck_model", "stuck_stream", "runaway_request"),
     ),
     "memory_growth": Kind("failure", "The server and its child processes have outgrown a limit"),
     "server_error": Kind(
@@ -65,6 +69,10 @@ class Finding:
         return self.gravity in ("crash", "hang") or self.kind == "memory_growth"
 
     @property
+    def symptom_of(self) -> tuple[str, ...]:
+        return KINDS[self.kind].symptom_of if self.kind in KINDS else ()
+
+    @property
     def signature(self) -> str:
         """Free of addresses, ids and times."""
         return str(self.evidence.get("signature") or self.kind)
@@ -99,3 +107,9 @@ def failures(findings: Iterable[Finding]) -> list[Finding]:
     return sorted(
         (each for each in findings if not each.advice), key=lambda each: GRAVITIES.index(each.gravity)
     )
+
+
+def causes(findings: Iterable[Finding]) -> list[Finding]:
+    """The failures that are not mere symptoms of another."""
+    failed = failures(findings)
+    return [each for each in failed if all(other.kind not in each.symptom_of for other in failed)]

@@ -1,6 +1,7 @@
 """What one trial showed, and when two failures are the same."""
 
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -45,8 +46,8 @@ class Outcome:
     """The same by model and method, as in the proxy's summary."""
     baseline: Any = None
     """What the checks learned, for the trials of which this is the control."""
-    sites: tuple[Site, ...] = ()
-    """The places in the server's front end that its threads passed, and at which they can be paused."""
+    sites: Mapping[Site, int] = field(default_factory=dict)
+    """The places in the server's front end at which its threads can be paused, and how often they passed each."""
     server_ended: bool = False
 
     @property

@@ -9,6 +9,7 @@
 
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -109,11 +110,10 @@ def _drive(
         proxy.remove(fault_id)
     wait(_CLEAN_SECONDS)
     clients.wind_down()
-    wait(
-        1.25 * experiment.checks.stall_after + 1
-    )  # A hang that began at the last moment takes this long to report.
-    # Beside a stuck stream the server goes on, and the checks may tell that its final flag is missing.
-    over = any((each.fatal and each.kind != "stuck_stream") or until(each) for each in proxy.findings)
+    # A hang that began at the last moment takes this long to report.
+    wait(1.25 * experiment.checks.stall_after + 1)
+    # Beside a mere symptom the server goes on, and the checks may find the cause.
+    over = any((each.fatal and not each.symptom_of) or until(each) for each in proxy.findings)
     answers = [] if over else proxy.check()
     summary = proxy.summary()
     if log_path := experiment.checks.server_log or experiment.server.log_path:
@@ -131,7 +131,7 @@ def _drive(
         requests=summary["requests"],
         exercised=summary["exercised"],
         baseline=proxy.baseline,
-        sites=tuple(site for site, count in sites_after.items() if count > sites_before.get(site, 0)),
+        sites=sites_after - sites_before,
         server_ended=experiment.server.exit is not None,
     )
 
@@ -143,8 +143,8 @@ def _expectations(experiment: Experiment) -> dict[str, Any]:
     return {"wrong_answer": baseline_of(recordings, expected)} if recordings or expected else {}
 
 
-def _passes(server: Server) -> dict[Site, int]:
+def _passes(server: Server) -> Counter[Site]:
     try:
-        return {site: count for site, count in server.sites.passed().items() if site.front_end}
+        return Counter({site: count for site, count in server.sites.passed().items() if site.front_end})
     except InputError:  # This server cannot be paused.
-        return {}
+        return Counter()

@@ -10,6 +10,7 @@
 
 import contextlib
 import itertools
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
@@ -29,9 +30,9 @@ _MORE_TURNS = 8
 """For a rare crash, after each fault has had one trial alone."""
 _MOST_STRETCH = 3
 _SURE = 0.9
-_CALLS_MARGIN = 4
-"""A race gets this many times the most calls that it has taken."""
-_PART_TRIALS = 3
+_MARGIN = 4
+"""A race gets this many times the most calls, and the most time, that it has taken."""
+_PART_TRIALS, _PAUSED_CONTROLS = 3, 5
 
 
 @dataclass
@@ -97,8 +98,17 @@ class Investigation:
     @property
     def calls(self) -> list[int]:
         """The inference calls until the failure, in the latest trials of the suspect that failed."""
-        own = [each for each in self.evidence if each.experiment.clients == self.suspect.experiment.clients]
-        return [each.calls_until(each.failures[0]) for each in own[-self._measurements :]]
+        return [each.calls_until(each.failures[0]) for each in self._sightings]
+
+    @property
+    def _sightings(self) -> list[Outcome]:
+        shown = self.suspect.evidence.experiment
+        own = (each for each in self.evidence if each.experiment.clients == shown.clients)
+        return [each for each in own if each.experiment.faults == shown.faults][-self._measurements :]
+
+    @property
+    def _paused(self) -> bool:
+        return any(map(is_pause, self.suspect.experiment.faults))
 
     def confirm(self, spare: float) -> None:
         """Repeats it, beside a control. Like `refine`, it stops rather than leave less than `spare` seconds."""
@@ -146,7 +156,12 @@ class Investigation:
                 experiment.checks.stall_after * (_PATIENCE if self.gravity == "hang" else 1)
             )
             if evidence := self._run(patient, score, "confirming"):
-                if self.gravity == "crash" and score.runs == 1 and self._came_late(evidence):
+                if (
+                    self.gravity == "crash"
+                    and score.runs == 1
+                    and not self._paused
+                    and self._came_late(evidence)
+                ):
                     experiment = experiment.longer(2)
                 self._suspects = [Suspect(experiment, evidence, score)]
                 self._tries += score.runs > 1
@@ -165,8 +180,12 @@ class Investigation:
         alone = [
             replace(self._first.longer(_LONGER), faults=(fault,)) for fault in self.suspect.evidence.fired
         ]
-        paused = any(map(is_pause, self._first.faults))
-        if self.gravity != "crash" or paused or self._singled_out or (self.confirmed and len(alone) < 2):
+        if (
+            self.gravity != "crash"
+            or self._paused
+            or self._singled_out
+            or (self.confirmed and len(alone) < 2)
+        ):
             return
         self._singled_out = True
         if not self._first_to_crash(alone):
@@ -196,15 +215,27 @@ class Investigation:
                     refused.append(smaller)
             if step is each_fault_alone and not self.suspect.score.sure:
                 self._single_out()
-        if self.gravity == "crash" and self.suspect.score.sure:
-            most = max(self.calls)
-            if fewer := with_calls(self.suspect.experiment, most if most == 1 else most * _CALLS_MARGIN):
+        if self.gravity == "crash" and self.suspect.score.sure and not self._paused:
+            fewer = self._with_enough_calls(self.suspect.experiment)
+            if fewer != self.suspect.experiment:
                 self._adopt(fewer)
+
+    def _with_enough_calls(self, experiment: Experiment) -> Experiment:
+        most = max(self.calls)
+        return with_calls(experiment, most if most == 1 else most * _MARGIN) or experiment
+
+    def _make_room(self) -> None:
+        """Short trials chose a pause that acts fast. Longer ones make it sure, and cost nothing once it has crashed."""
+        suspect = self.suspect
+        slowest = max(each.seconds_until(each.failures[0]) for each in self._sightings)
+        seconds = max(suspect.experiment.seconds, math.ceil(_MARGIN * slowest))
+        roomy = self._with_enough_calls(replace(suspect.experiment, seconds=seconds))
+        self._suspects[-1] = replace(suspect, experiment=roomy)
 
     def _adopt(self, experiment: Experiment) -> bool:
         """Makes it the suspect if it fails often enough."""
         score, needed, tries = Score(), _NEEDED, self._tries
-        if any(map(is_pause, self.suspect.experiment.faults)):  # A pause is there to make the failure sure.
+        if self._paused:  # A pause is there to make the failure sure.
             needed = tries = _TRIES
         elif self.gravity != "crash" and self.suspect.score.sure:
             tries = _NEEDED
@@ -218,12 +249,16 @@ class Investigation:
     def _measure(self) -> None:
         """Goes back to a larger experiment if the smallest was taken by luck."""
         while True:
+            if self._paused and self.gravity == "crash":
+                self._make_room()
             suspect, score, controls = self.suspect, Score(), Score()
             experiment = suspect.experiment
             without_faults: Outcome | None = None
             while score.runs < self._measurements and not self._was_luck(score):
                 evidence = self._run(experiment, score, "measuring") or self.suspect.evidence
-                if experiment.faults:
+                if experiment.faults and (
+                    controls.failed or not self._paused or controls.runs < _PAUSED_CONTROLS
+                ):
                     without_faults = self._run(experiment.control, controls, "control") or without_faults
                 # Until a fresh trial fails, the earlier ones are all that there is to show.
                 pooled = Score(suspect.score.failed, suspect.score.runs + score.runs)
@@ -239,7 +274,7 @@ class Investigation:
     def _was_luck(self, score: Score) -> bool:
         if len(self._suspects) == 1:
             return False
-        if any(map(is_pause, self._first.faults)):
+        if self._paused:
             return score.runs - score.failed > self._measurements // 10
         return score.runs >= _TRIES and not score.failed
 

@@ -22,6 +22,8 @@ _REQUESTS_PER_STREAM = 4
 _CALLS, _VARIANTS = 100, 4
 """Of each workload. Each variant must come many times, so that the checks learn which answers never change."""
 _SECONDS, _CONTROL_SECONDS = 2.0, 4.0
+_AMPLE_SECONDS = 10
+"""Of the budget for each model. With less, the trials are half as long."""
 _QUEUE_SECONDS = 1.0
 """A model gets as many requests at a time as it works off in this long."""
 _ATTEMPTS = 3
@@ -62,8 +64,9 @@ class Preflight:
         if len(refusals) == len(by_model):
             raise InputError("\n".join([*refusals, advice]))
         self.search.result.problems += [f"{refusal}. {advice}" for refusal in refusals]
+        least = _SECONDS if self.search.budget.left >= _AMPLE_SECONDS * len(by_model) else _SECONDS / 2
         ranks = [
-            self._subjects(self._accepted(tried), [each for each in answered if each.model == model])
+            self._subjects(self._accepted(tried), [each for each in answered if each.model == model], least)
             for model, tried in by_model.items()
         ]
         return [subject for rank in itertools.zip_longest(*ranks) for subject in rank if subject]
@@ -85,7 +88,8 @@ class Preflight:
         lead_in = answered[0].t - outcome.began if starts_late and answered else 0.0
         protocols = frozenset("http" if each.endpoint == "http" else "grpc" for each in answered)
         choice = replace(paced, seconds=paced.seconds + round(2 * max(lead_in, 0), 1))
-        return [Subject([choice], protocols or frozenset({"grpc", "http"}), statistics.median(latencies))]
+        usual, streamed = statistics.median(latencies), any(each.endpoint == "stream" for each in answered)
+        return [Subject([choice], protocols or frozenset({"grpc", "http"}), usual, streamed)]
 
     def _control(self, clients: Sequence[Client], seconds: float) -> Outcome | None:
         """One that passes. A failure is a finding in itself; its traffic is then left out, to time the rest."""
@@ -94,11 +98,11 @@ class Preflight:
             outcome = search.budget.run(
                 replace(self.base, clients=tuple(clients), seconds=seconds), "control"
             )
-            if not outcome.failures:
-                return outcome
             search.notice(
                 replace(outcome, experiment=outcome.experiment.waiting(self.stall_after or STALL_AFTER))
             )
+            if not outcome.failures:
+                return outcome
             search.investigate(spare=_SEARCH_SHARE * search.budget.left)
             failing = {label for found in search.result.findings for label in found.traffic.split(", ")}
             if not (clients := [each for each in clients if each.label not in failing]):
@@ -116,7 +120,7 @@ class Preflight:
                 self.search.note(f"{accepted[0].model} is left out over {kind}{error}")
         return accepted
 
-    def _subjects(self, workloads: list[Workload], answered: list[Request]) -> list[Subject]:
+    def _subjects(self, workloads: list[Workload], answered: list[Request], least: float) -> list[Subject]:
         """Of one model. In the control each workload had one request open, so the slowest bounds the work on one."""
         latencies = [each.latency or 0.0 for each in answered] or [0.0]
         usual = statistics.median(latencies)
@@ -130,13 +134,14 @@ class Preflight:
             if own[0].endpoint.multiplexed:
                 changes["requests_per_stream"] = max(1, min(_REQUESTS_PER_STREAM, crowd // connections))
             slowest = max(min(latencies), work * connections * changes.get("requests_per_stream", 1))
-            choices = [self._paced([each.model_copy(update=changes)], slowest) for each in own]
-            subjects.append(Subject(choices, frozenset({"grpc" if own[0].is_grpc else "http"}), usual))
+            choices = [self._paced([each.model_copy(update=changes)], slowest, least) for each in own]
+            endpoint = own[0].endpoint
+            subjects.append(Subject(choices, frozenset({endpoint.protocol}), usual, endpoint.multiplexed))
         return subjects
 
-    def _paced(self, clients: Sequence[Client], slowest: float) -> Experiment:
+    def _paced(self, clients: Sequence[Client], slowest: float, least: float = _SECONDS) -> Experiment:
         """With room for the slowest answer."""
-        seconds = self.seconds or math.ceil(max(_SECONDS, 2 * slowest))
+        seconds = self.seconds or math.ceil(max(least, 2 * slowest))
         paced = replace(self.base, clients=tuple(clients), seconds=seconds)
         return paced.waiting(self.stall_after or math.ceil(max(STALL_AFTER, 3 * slowest)))
 

@@ -15,6 +15,8 @@ from triton_chaos.experiment.experiment import Experiment, fault_names
 RESULT_FILE = "hunt.json"
 CASE = "{case}"
 """Stands for the case file in `HuntFinding.rerun`, since a finding's folder may move."""
+SUSPECTED = "wrong_answer"
+"""The kind that, as advice, is a failure for which the evidence was too thin."""
 _VERSION = 1
 
 
@@ -169,6 +171,11 @@ class HuntResult(BaseModel):
     """Why finding nothing does not count as a pass."""
 
     @property
+    def suspected(self) -> list[Advice]:
+        confirmed = {each.model for each in self.findings if each.kind == SUSPECTED}
+        return [each for each in self.advice if each.kind == SUSPECTED and each.model not in confirmed]
+
+    @property
     def doubts(self) -> list[str]:
         """A hang that did not come again was most likely a busy machine. A crash is a crash."""
         open_ones = [
@@ -177,6 +184,7 @@ class HuntResult(BaseModel):
         doubts = self.problems + [
             f"an unconfirmed {each.kind} under {each.cause} ({each.counts})" for each in open_ones
         ]
+        doubts += dict.fromkeys(f"a suspected {each.kind} on {each.traffic}" for each in self.suspected)
         doubts += [f"{name}: {each.reason}" for name, each in self.checks.items() if not each.passed]
         return doubts + ([] if self.findings else self._gaps())
 

@@ -27,7 +27,8 @@ class Runner:
         """No wait for somebody else's server goes beyond `deadline`, by `time.monotonic`."""
         self._deadline = deadline
         self._folders = (scratch / str(number) for number in itertools.count(1))
-        self._awaits_restart = self._has_had_faults = False
+        self._awaits_restart = False
+        self._last_faults: frozenset[str] = frozenset()
         self._baselines: dict[str, Any] = {}
         """What the checks learned in the latest sound control, by the label of each of its clients."""
 
@@ -35,15 +36,15 @@ class Runner:
         server = experiment.server
         if self._awaits_restart:
             self._await_restart(experiment.control)
-        if self._has_had_faults and not experiment.faults:
-            server.stop()  # A control must not meet the damage of an earlier trial.
-        self._has_had_faults = bool(experiment.faults)
+        # A control must not meet the damage of an earlier trial, nor any trial a model that was left half unloaded.
+        if (self._last_faults and not experiment.faults) or "reload" in self._last_faults:
+            server.stop()
+        self._last_faults = experiment.fault_names
         baseline = self._baselines.get(experiment.clients[0].label)
         outcome = run_trial(experiment, next(self._folders), seed, baseline=baseline)
         if not (experiment.faults or outcome.failures):
-            self._baselines |= dict.fromkeys(
-                (client.label for client in experiment.clients), outcome.baseline
-            )
+            for client in experiment.clients:
+                self._baselines[client.label] = (baseline or {}) | (outcome.baseline or {})
         self._awaits_restart = not server.managed and outcome.verdict in ("crash", "hang")
         return outcome
 

@@ -12,14 +12,14 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
-from triton_chaos.core.findings import KINDS, Finding
+from triton_chaos.core.findings import KINDS, Finding, causes
 from triton_chaos.core.masking import safe
 from triton_chaos.experiment.experiment import Experiment
 from triton_chaos.experiment.outcome import Outcome, bug_of
 from triton_chaos.hunt.budget import Budget, OutOfTime
 from triton_chaos.hunt.investigation import Investigation
 from triton_chaos.hunt.pauses import PAUSE, Sweeps
-from triton_chaos.hunt.result import Advice, HuntFinding, HuntResult, Tried, add_finding
+from triton_chaos.hunt.result import SUSPECTED, Advice, HuntFinding, HuntResult, Tried, add_finding
 from triton_chaos.hunt.smaller import gentler
 from triton_chaos.hunt.space import Space, Subject
 
@@ -30,6 +30,8 @@ _CONFIRMING_TRIALS, _CONFIRMING_SHARE = 3, 0.1
 _REFINING_TRIALS, _REFINING_SHARE = 30, 0.4
 """Likewise for a crash that waits."""
 _GENTLE_TRIES = 2
+_FULL_CONTROL = 3
+"""How many times longer the trials are that settle whether an answer has changed."""
 
 
 class Enough(Exception):
@@ -94,7 +96,7 @@ class Search:
         self.result.faults |= {name: Tried() for name in self._space.suited_names(subjects)}
         self.result.planned = self._space.size(subjects)
         for number, (subject, experiment) in enumerate(self._space.experiments(subjects), 1):
-            outcome = self.attempt(experiment)
+            outcome = self.attempt(experiment, at_any_cost=number <= len(subjects))
             self.result.covered = self._space.learn(outcome.fired)
             self._plan_sweep(subject, outcome)
             self._settle_doubt(outcome)
@@ -109,9 +111,11 @@ class Search:
             self._sweep()
             self._follow_up()
 
-    def attempt(self, experiment: Experiment, purpose: str = "searching") -> Outcome:
-        """One trial, whose failures wait for `investigate`."""
-        outcome = self._try(experiment, purpose)
+    def attempt(
+        self, experiment: Experiment, purpose: str = "searching", *, at_any_cost: bool = False
+    ) -> Outcome:
+        """One trial, whose failures wait for `investigate`. Unless `at_any_cost`, it leaves time to confirm one."""
+        outcome = self._try(experiment, purpose, at_any_cost=at_any_cost and not self._open)
         self.notice(outcome)
         return outcome
 
@@ -155,15 +159,17 @@ class Search:
         return untried and not self._has_enough
 
     def _can_wait(self, investigation: Investigation) -> bool:
-        """A crash waits for the other faults' turn, and for the sweeps that may make it sure, while there is time."""
+        """A failure of the server itself is slow to look into. So while there is time, it waits for the other
+        faults' turn, and for the sweeps that may make it sure."""
         experiment, budget = investigation.suspect.experiment, self.budget
-        natural = investigation.gravity == "crash" and PAUSE not in experiment.fault_names
+        slow = investigation.kind in ("crash", "unclean_shutdown") and not investigation.failure.model
         in_time = budget.left > min(_REFINING_TRIALS * budget.typical, _REFINING_SHARE * budget.seconds)
-        return natural and in_time and (self._faults_go_first or experiment.traffic in self._sweeps.traffic)
+        others_wait = self._faults_go_first or experiment.traffic in self._sweeps.traffic
+        return slow and PAUSE not in experiment.fault_names and in_time and others_wait
 
-    def _try(self, experiment: Experiment, purpose: str) -> Outcome:
+    def _try(self, experiment: Experiment, purpose: str, *, at_any_cost: bool = False) -> Outcome:
         spare = min(_CONFIRMING_TRIALS * self.budget.typical, _CONFIRMING_SHARE * self.budget.seconds)
-        outcome = self.budget.run(experiment, purpose, spare=spare)
+        outcome = self.budget.run(experiment, purpose, spare=0 if at_any_cost else spare)
         result = self.result
         if outcome.fired or (purpose == "searching" and not experiment.faults):
             result.traffic[experiment.traffic] = result.traffic.get(experiment.traffic, 0) + 1
@@ -186,19 +192,15 @@ class Search:
             log.info("%s", safe(f"{failure.kind} under {outcome.experiment}: {failure.signature}"))
             self._open.append(Investigation(self.budget, outcome, failure, self._measurements, self.notice))
         for each in outcome.findings:
-            if each.advice and KINDS[each.kind].gravity == "advice":
+            if each.advice and (KINDS[each.kind].gravity == "advice" or each.kind == SUSPECTED):
                 self.result.take_advice(Advice.of(each, outcome.experiment))
+        if not outcome.experiment.faults:
+            self._sweeps.learn(outcome.sites)
 
     def _news(self, outcome: Outcome) -> Iterator[Finding]:
-        """A crash that has been looked into is news again under a pause, unless it was sure already.
-
-        The queue of a model that hangs is no bug of its own, nor is a stream that lacks its final flag.
-        """
+        """A crash that has been looked into is news again under a pause, unless it was sure already."""
         paused = PAUSE in outcome.experiment.fault_names
-        unfinished = {each.model for each in outcome.failures if each.kind == "unfinished_request"}
-        for failure in outcome.failures:
-            if failure.kind == "stuck_stream" and failure.model in unfinished:
-                continue
+        for failure in causes(outcome.findings):
             bug = bug_of(failure)
             waiting = [each.suspect.experiment.fault_names for each in self._open if each.bug == bug]
             found = [each for each in self.result.findings if each.bug == bug]
@@ -208,17 +210,20 @@ class Search:
             else:
                 identity = (outcome.experiment.traffic, outcome.experiment.fault_names)
                 known = bool(waiting or found) or any(each.scenario == identity for each in doubted)
-            if not (known or (failure.kind == "pending_growth" and outcome.verdict == "hang")):
+            if not known:
                 yield failure
 
     def _settle_doubt(self, outcome: Outcome) -> None:
-        """The first control is too brief to rule out luck in every changed answer. A full one does, once."""
-        experiment = outcome.experiment
-        doubted = any(each.advice and each.kind == "wrong_answer" for each in outcome.findings)
-        if doubted and not outcome.failures and experiment.traffic not in self._fully_controlled:
+        """The first control is too brief to rule out luck in every changed answer. A full one may, once."""
+        experiment, result = outcome.experiment.longer(_FULL_CONTROL), self.result
+        doubts = [each for each in result.suspected if each.traffic == experiment.traffic]
+        if doubts and not outcome.failures and experiment.traffic not in self._fully_controlled:
             self._fully_controlled.add(experiment.traffic)
             self.attempt(experiment.control, "control")
-            self.attempt(experiment)
+            outcome = self._try(experiment, "searching")
+            if outcome.verdict not in ("crash", "hang"):  # Otherwise its answers were not judged.
+                result.advice = [each for each in result.advice if each not in doubts]
+            self.notice(outcome)
 
     def _plan_sweep(self, subject: Subject, outcome: Outcome) -> None:
         if self._pauses:

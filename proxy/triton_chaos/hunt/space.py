@@ -1,11 +1,12 @@
 """The experiments that a hunt tries, made from the faults' own definitions.
 
-- Each subject opens with cancellations that are spread over the whole length of its requests.
+- Each subject opens with cancellations that are spread over the whole length of its requests. The first
+  on gRPC streams then gets cancellations just after a response, while the server is still writing.
 - Then, in each round, every variant that suits a subject's protocol is dealt once, into a hand of one to four.
-  Faults that have not been dealt to any subject come first, so that a short hunt tries each, and of those the ones
-  on the wire, which say most about a model.
-- Between the hands of the first round, each fault that ends calls goes alone, since others would hide it and cleaning
-  up is where servers break.
+  Until every fault has been dealt to some subject, those that have not come first, in hands of four, so that a short
+  hunt tries each. Those on the wire lead, since they say most about a model.
+- Between the later hands of the first round, each fault that ends calls goes alone, since others would hide it and
+  cleaning up is where servers break.
 - The first round plays the variants as they are written. Later ones scale, switch and thin them.
 - Experiment number k depends on the seed and the subjects alone, so shards can share the numbers out.
 - What the trials show only ever takes faults out of a hand.
@@ -23,7 +24,7 @@ from typing import Any, NamedTuple
 
 from triton_chaos.core.errors import InputError
 from triton_chaos.experiment.experiment import Experiment, fault_names
-from triton_chaos.hunt.pauses import PAUSE
+from triton_chaos.hunt.pauses import AFTER_RESPONSES, PAUSE
 from triton_chaos.inject.catalogue import all_faults, find_fault
 from triton_chaos.inject.fault import BaseFault
 from triton_chaos.inject.params import Range
@@ -62,6 +63,7 @@ class Subject:
     protocols: frozenset[str]
     latency: float = 0.0
     """Seconds that a request usually takes."""
+    multiplexed: bool = False
 
     @property
     def label(self) -> str:
@@ -186,17 +188,23 @@ class Space:
             for number in itertools.count():
                 if not (deck or solos):
                     break
-                if solos and (number % 3 == 0 or not deck):
-                    spec = solos.pop(dice.randrange(len(solos)) if number else 0)
-                    self._dealt.update(fault_names([spec]))
-                    yield (
-                        subject,
-                        dice.choice(subject.choices) if number else subject.choices[0],
-                        {spec: spec},
-                    )
+                hurried = any(each.name not in self._dealt for each in deck)
+                if not (number or round_number):
+                    due = solos[:1]
+                elif subject.multiplexed and AFTER_RESPONSES in set(solos) - self._dealt:
+                    due = [AFTER_RESPONSES]
+                else:
+                    due = [] if deck and (hurried or number % 3) else solos
+                if due:
+                    spec = dice.choice(due)
+                    solos.remove(spec)
+                    self._dealt.update([spec, *fault_names([spec])])
+                    yield subject, dice.choice(subject.choices[: None if number > 1 else 1]), {spec: spec}
                     continue
-                deck.sort(key=lambda each: (each.name in self._dealt, each.unit == "server"))
-                variants = _deal(deck, dice.choice(_HAND_SIZES))
+                deck.sort(
+                    key=lambda each: (each.name in self._dealt, each.unit == "server", len(each.protocols))
+                )
+                variants = _deal(deck, max(_HAND_SIZES) if hurried else dice.choice(_HAND_SIZES))
                 self._dealt.update(each.name for each in variants)
                 hand = {str(_mutated(each, dice) if round_number else each): str(each) for each in variants}
                 yield subject, dice.choice(subject.choices), hand
@@ -229,8 +237,7 @@ def _mutated(spec: FaultSpec, dice: Random) -> FaultSpec:
             spec = changed(spec, key, scaled(value, dice.choice(_FACTORS))) or spec
         elif param.kind.choices and dice.random() < 0.2:
             spec = changed(spec, key, param.parse(dice.choice(param.kind.choices))) or spec
-    if (
-        "p" in spec.params and "p" not in spec.given and dice.random() < 0.4
-    ):  # Some bugs need untouched calls beside the others.
+    # Some bugs need untouched calls beside the others.
+    if "p" in spec.params and "p" not in spec.given and dice.random() < 0.4:
         spec = changed(spec, "p", float(dice.choice(_SHARES))) or spec
     return spec
