@@ -198,7 +198,7 @@ def test_past_the_bound_the_oldest_frames_are_left_out_and_one_reset_still_shows
     for number in range(7000):
         script.send(CLIENT, frames.reset(1, 8) if number == 5000 else frames.frame(frames.DATA, 0, 1))
     page = show(script.save(tmp_path).path)
-    assert "The oldest 4,000 frames are left out" in page.shown("#problems")
+    assert "The oldest frames are left out" in page.shown("#problems")
     assert min(x for x, _ in pixels(page, "lanes", "bad")) == pytest.approx(x_of(page, 5.001), abs=2)
     assert page.rows("frames")[-1][0] == "7.000000"
     page.run("() => document.getElementById('frames').scrollTop = 0")

@@ -61,7 +61,7 @@ class _Rewriter:
     def __init__(self, policy: Policy) -> None:
         self._policy = policy
         self._connections: dict[int, ConnectionEncoder] = {}
-        self._traffic = Traffic(Problems(), framing=True)
+        self._traffic = Traffic(Problems(), (CLIENT, SERVER), "bytes")
         self._waiting: deque[tuple[_Draft | Chunk | Event, int]] = deque()
         self._held = 0
 

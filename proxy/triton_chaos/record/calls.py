@@ -54,7 +54,7 @@ def steps(
 ) -> Iterator[Step]:
     """What happens to the calls, in order, without collecting their messages."""
     tracker = Tracker(peer, keep, keep_json)
-    for item in pieces(scan, [peer]):
+    for item in pieces(scan, [peer], "calls"):
         yield from tracker.feed(item)
     yield from tracker.finish()
 
@@ -182,8 +182,8 @@ class Tracker:
             self._end(connection, entry.call, goaway.t, "UNAVAILABLE", "refused by GOAWAY")
 
     def _flush(self, entry: _OpenCall, side: int, *, in_order: bool) -> None:
-        if splitter := entry.splitters.get(side):
-            self._steps += [(side, entry.call, message) for message in splitter.finish(in_order=in_order)]
+        if (splitter := entry.splitters.get(side)) and (message := splitter.finish(in_order=in_order)):
+            self._steps.append((side, entry.call, message))
 
     def _end(
         self,

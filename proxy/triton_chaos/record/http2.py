@@ -1,7 +1,7 @@
 """Decodes one byte stream of HTTP/2, and keeps its sender's flow-control windows."""
 
 from triton_chaos.record.events import Chunk
-from triton_chaos.record.pieces import FRAMING, Piece
+from triton_chaos.record.pieces import FRAMING, Detail, Piece
 from triton_chaos.wire import limits
 from triton_chaos.wire.http2 import frames
 from triton_chaos.wire.http2.blocks import BlockDecoder
@@ -37,9 +37,10 @@ class Http2Decoder:
     """`own` are the windows of this stream's sender, and `other` those of the opposite stream on its leg."""
 
     def __init__(
-        self, peer: int, way: int, position: Position, own: Windows, other: Windows, framing: bool = False
+        self, peer: int, way: int, position: Position, own: Windows, other: Windows, detail: Detail = "frames"
     ) -> None:
-        self._framing = framing
+        self._framing = detail == "bytes"
+        self._skipped = (frames.WINDOW_UPDATE, frames.PING) if detail == "calls" else ()
         self._peer, self._way, self._own, self._other = peer, way, own, other
         self._from_client = peer == way
         self._preface_pending = position.preface_pending
@@ -56,6 +57,7 @@ class Http2Decoder:
         """Raises ProtocolError at bytes that make no sense, after adding those that did."""
         data = self.rest + chunk.data if self.rest else bytes(chunk.data)
         pos, size, omitted = 0, len(data), chunk.omitted
+        where = chunk.t, chunk.conn, self._peer, self._way, chunk.fault
         try:
             if self._preface_pending:
                 if not frames.PREFACE.startswith(data[: len(frames.PREFACE)]):
@@ -76,12 +78,9 @@ class Http2Decoder:
                         if size - pos - 9 < length:
                             break
                         pos += 9 + length
-                        payload, where = (
-                            data[pos - length : pos],
-                            (chunk.t, chunk.conn, self._peer, self._way),
-                        )
-                        out.append(Piece(*where, chunk.fault, kind, flags, stream, length, payload))
-                        self._control(out[-1])
+                        if kind not in self._skipped:
+                            out.append(Piece(*where, kind, flags, stream, length, data[pos - length : pos]))
+                            self._control(out[-1])
                         continue
                     if flags & PADDED and size - pos < 10:
                         break

@@ -65,9 +65,9 @@ class Splitter:
             self._add(t, data, omitted)
         return []
 
-    def finish(self, *, in_order: bool) -> list[Message]:
+    def finish(self, *, in_order: bool) -> Message | None:
         """What is left when the stream ends: in good order, or else cut off."""
-        return [self._take(complete=in_order)] if self._message else []
+        return self._take(complete=in_order) if self._message else None
 
     def _add(self, t: float, data: bytes, omitted: int) -> None:
         message = self._message = self._message or Message(t, t)
@@ -115,7 +115,7 @@ class EventSplitter(Splitter):
             self._reader = None
         return done
 
-    def finish(self, *, in_order: bool) -> list[Message]:
+    def finish(self, *, in_order: bool) -> Message | None:
         """A block that the end of the stream cuts off is no whole event."""
         self._reader = None
         return super().finish(in_order=False)
@@ -148,6 +148,6 @@ class GrpcSplitter(Splitter):
                 done.append(self._take(complete=True))
         return done
 
-    def finish(self, *, in_order: bool) -> list[Message]:
+    def finish(self, *, in_order: bool) -> Message | None:
         self._left, self._prefix = 0, b""
-        return super().finish(in_order=False)
+        return self._message and self._take(complete=False)

@@ -2,7 +2,7 @@
 
 from collections import deque
 from dataclasses import dataclass
-from typing import Final, Generic, TypeVar
+from typing import Final, Generic, Literal, TypeVar
 
 from triton_chaos.wire.headers import Headers
 
@@ -12,6 +12,8 @@ FRAMING: Final = -2
 """Only for whoever asks: the bytes around DATA, such as a frame's header, padding or a chunk's size."""
 UNDECODED: Final = -3
 """Likewise: the bytes of a stream from where it stopped making sense."""
+Detail = Literal["calls", "frames", "bytes"]
+"""What a reader needs. `calls` does without credit and pings; `bytes` accounts for each byte of a stream."""
 
 K = TypeVar("K")
 V = TypeVar("V")

@@ -62,7 +62,7 @@ class Recording:
     def problems(self) -> list[Problem]:
         """What is missing or unreadable. Empty for a recording that is whole and was closed in good order."""
         scan = Scan(self.path)
-        for _ in pieces(scan):
+        for _ in pieces(scan, detail="calls"):
             pass
         return scan.problems.all()
 

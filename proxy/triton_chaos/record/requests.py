@@ -22,6 +22,7 @@ from triton_chaos.record.calls import (
 from triton_chaos.record.contents import KEPT_BYTES, KEPT_JSON_BYTES, read_request, read_response
 from triton_chaos.record.filters import Filter
 from triton_chaos.record.messages import Message
+from triton_chaos.record.pieces import Piece
 from triton_chaos.record.scan import Scan
 from triton_chaos.record.traffic import pieces
 from triton_chaos.wire.peers import CLIENT, SERVER
@@ -114,10 +115,11 @@ def _in_order(scan: Scan, observe: Callable[[Step], None] | None) -> Iterator[Re
             yield from map(arrivals.settle, (each for each in finished if each in overtaken))
             overtaken.difference_update(finished)
 
-    for item in pieces(scan):
-        for step in trackers[SERVER].feed(item):
+    for item in pieces(scan, detail="calls"):
+        leg = item.peer if isinstance(item, Piece) else None
+        for step in trackers[SERVER].feed(item) if leg != CLIENT else ():
             arrivals.feed(step)
-        if steps := trackers[CLIENT].feed(item):
+        if leg != SERVER and (steps := trackers[CLIENT].feed(item)):
             yield from take(steps)
             while order and (
                 len(order) > _REORDERED or (order[0].reached_server and not book.is_open(order[0]))

@@ -93,7 +93,7 @@ class _Tally:
 
 def summarize(scan: Scan, wanted: Filter, *, show_secrets: bool = False) -> dict[str, Any]:
     tally, tracker = _Tally(wanted), Tracker(CLIENT, KEPT_BYTES, KEPT_JSON_BYTES)
-    for item in pieces(scan, [CLIENT]):
+    for item in pieces(scan, [CLIENT], "calls"):
         for step in tracker.feed(item):
             tally.step(step)
         if not isinstance(item, Piece):

@@ -11,7 +11,7 @@ from triton_chaos.record import events
 from triton_chaos.record.events import Chunk, Event
 from triton_chaos.record.http1 import Http1Decoder
 from triton_chaos.record.http2 import Http2Decoder, Windows
-from triton_chaos.record.pieces import MALFORMED, UNDECODED, Fading, Piece
+from triton_chaos.record.pieces import MALFORMED, UNDECODED, Detail, Fading, Piece
 from triton_chaos.record.problems import Problems
 from triton_chaos.record.scan import Scan
 from triton_chaos.wire.http1.syntax import DONE
@@ -23,9 +23,11 @@ _Side = tuple[int, int]
 """A peer and a way. The client's bytes flow where the two are equal: from the client, and to the server."""
 
 
-def pieces(scan: Scan, peers: Collection[int] = (CLIENT, SERVER)) -> Iterator[Piece | Event]:
+def pieces(
+    scan: Scan, peers: Collection[int] = (CLIENT, SERVER), detail: Detail = "frames"
+) -> Iterator[Piece | Event]:
     """The frames on the legs of `peers`, among the events. Positions come only where needed."""
-    traffic = Traffic(scan.problems, peers)
+    traffic = Traffic(scan.problems, peers, detail)
     for item in scan:
         if isinstance(item, Chunk):
             yield from traffic.decode(item)
@@ -34,8 +36,8 @@ def pieces(scan: Scan, peers: Collection[int] = (CLIENT, SERVER)) -> Iterator[Pi
 
 
 class _DecodedConnection:
-    def __init__(self, protocol: str, framing: bool) -> None:
-        self.protocol, self._framing = protocol, framing
+    def __init__(self, protocol: str, detail: Detail) -> None:
+        self.protocol, self._detail = protocol, detail
         self.broken: set[_Side] = set()
         self.decoders: dict[_Side, Http1Decoder | Http2Decoder] = {}
         self.client_streams: Fading[int, int] = Fading()
@@ -57,11 +59,11 @@ class _DecodedConnection:
                     call.stream: None for call in self.calls if not call.server_stream
                 } | self._unsent
             self.decoders[peer, way] = Http1Decoder(
-                peer, way, position, number, self._bodiless[peer], self._framing
+                peer, way, position, number, self._bodiless[peer], self._detail == "bytes"
             )
         else:
             own, other = self._windows[peer, way], self._windows[peer, 1 - way]
-            self.decoders[peer, way] = Http2Decoder(peer, way, position, own, other, self._framing)
+            self.decoders[peer, way] = Http2Decoder(peer, way, position, own, other, self._detail)
 
     def forget_windows(self, peer: int) -> None:
         for way in (RECEIVED, SENT):
@@ -92,12 +94,11 @@ class _DecodedConnection:
 
 
 class Traffic:
-    """Decodes every connection. With `framing`, the pieces account for each byte of a followed stream."""
+    """Decodes every connection."""
 
-    def __init__(
-        self, problems: Problems, peers: Collection[int] = (CLIENT, SERVER), framing: bool = False
-    ) -> None:
-        self._problems, self._peers, self._framing = problems, peers, framing
+    def __init__(self, problems: Problems, peers: Collection[int], detail: Detail) -> None:
+        self._problems, self._peers, self._detail = problems, peers, detail
+        self._framing = detail == "bytes"
         self._connections: dict[int, _DecodedConnection] = {}
         self._undecoded, self._checkpoint_t = 0, -1.0
         self._sides: dict[_Side, list[_Side]] = {}
@@ -160,7 +161,7 @@ class Traffic:
         return [event] if needed else []
 
     def _identify(self, event: events.Identified) -> None:
-        connection = self._connections[event.conn] = _DecodedConnection(event.protocol, self._framing)
+        connection = self._connections[event.conn] = _DecodedConnection(event.protocol, self._detail)
         for peer in self._peers:
             for way in (RECEIVED, SENT):
                 connection.start(
@@ -172,7 +173,7 @@ class Traffic:
         for each in checkpoint.connections:
             if each.protocol:
                 connection = self._connections[each.id] = known.get(each.id) or _DecodedConnection(
-                    each.protocol, self._framing
+                    each.protocol, self._detail
                 )
                 connection.calls, connection.newest, connection.prompt = each.calls, each.newest or 0, {}
                 for call in each.calls:

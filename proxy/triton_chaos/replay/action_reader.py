@@ -77,7 +77,7 @@ class ActionReader:
     def __iter__(self) -> Iterator[list[Action]]:
         """Often an empty list, so that a caller gets its turn during long stretches that are left out."""
         tracker, t = self._tracker, 0.0
-        for item in pieces(self._chosen.scan, [self._peer]):
+        for item in pieces(self._chosen.scan, [self._peer], "frames" if self._options.wire else "calls"):
             t = max(t, item.t)
             if isinstance(item, Piece):
                 self._piece(item)

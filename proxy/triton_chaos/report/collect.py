@@ -11,6 +11,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from triton_chaos.core.findings import GRAVITIES, Finding
@@ -24,6 +25,7 @@ from triton_chaos.record import events
 from triton_chaos.record.calls import CONNECTION_LOST, IN_FLIGHT, REQUEST, Step
 from triton_chaos.record.contents import read_request, read_response
 from triton_chaos.record.events import finding_of
+from triton_chaos.record.excerpt import Excerpt
 from triton_chaos.record.filters import Filter
 from triton_chaos.record.frames import Frame, frames
 from triton_chaos.record.requests import Request, requests
@@ -50,7 +52,7 @@ def page_data(scan: Scan, *, show_secrets: bool) -> dict[str, Any]:
         Policy(NoMasker() if show_secrets else Masker(), blank=not show_secrets, capture=True),
         Timing(),
     )
-    tables = {**_requests(Scan(scan.path), policy, timing), "frames": _frames(scan, policy)}
+    tables = {**_requests(scan, policy, timing), "frames": _frames(scan.path, policy)}
     story = _Story(policy)
     for event in Scan(scan.path, chunks=False):
         story.add(event)
@@ -73,10 +75,13 @@ def page_data(scan: Scan, *, show_secrets: bool) -> dict[str, Any]:
     return {**facts, "name": scan.path.resolve().name, "masked": not show_secrets, "tables": packed}
 
 
-def _frames(scan: Scan, policy: Policy) -> Table:
+def _frames(path: Path, policy: Policy) -> Table:
+    """Only the end of a long recording is decoded. A row that was forwarded holds two frames or more."""
+    scan = Excerpt(path, None, last_rows=MOST_FRAMES // 2)
     where = {"t": TIME, "conn": NUMBER, "leg": BYTE, "stream": NUMBER, "client_stream": NUMBER}
     what = {"type": TEXT, "length": NUMBER, "fault": TEXT, "text": TEXT}
     table = Table(MOST_FRAMES, **where, **what, **dict.fromkeys(_WINDOWS, NUMBER))
+    table.left_out = scan.since > (scan.first_traffic or 0)
 
     @lru_cache(maxsize=256)
     def header_lines(headers: tuple[tuple[str, str], ...]) -> str:
@@ -154,6 +159,7 @@ def learner(policy: Policy) -> Callable[[Step], None]:
         kind, call, message = step
         asked = call.request_headers
         learn_headers(asked)
+        learn_headers(call.response_headers or asked)
         headers = asked if kind == REQUEST else None if asked.endpoint else call.response_headers
         if message and headers:
             compressed = message.compressed or headers.get("content-encoding").lower() in CODINGS

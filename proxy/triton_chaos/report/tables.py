@@ -42,7 +42,7 @@ class Table:
         self._most_rows, self._columns = most_rows, columns
         self._rows: list[Sequence[Any]] = []
         self._blocks: deque[_Block] = deque()
-        self._left_out = 0
+        self.left_out = False
 
     def add(self, *row: Any) -> None:
         self._rows.append(row)
@@ -53,7 +53,7 @@ class Table:
         if self._rows:
             self._pack()
         blocks = [{"rows": block.rows, "packed": block.packed} for block in self._blocks]
-        return {"columns": self._columns, "blocks": blocks, "left_out": self._left_out}
+        return {"columns": self._columns, "blocks": blocks, "left_out": self.left_out}
 
     def _pack(self) -> None:
         texts: dict[str, int] = {}
@@ -67,7 +67,8 @@ class Table:
             sum(block.rows for block in blocks) > self._most_rows
             or sum(block.size for block in blocks) > MOST_BYTES
         ):
-            self._left_out += blocks.popleft().rows
+            blocks.popleft()
+            self.left_out = True
 
 
 def _column(kind: str, values: Sequence[Any], texts: dict[str, int]) -> "array[Any]":

@@ -68,10 +68,7 @@ function showProblems() {
   const nouns = { actions: "actions of faults", log: "log lines", messages: "messages of streams" };
   const bounds = Object.entries(report.tables)
     .filter(([, { left_out }]) => left_out)
-    .map(
-      ([name, { left_out }]) =>
-        `The oldest ${count(left_out)} ${nouns[name] ?? name} are left out. The recording has them.`,
-    );
+    .map(([name]) => `The oldest ${nouns[name] ?? name} are left out. The recording has them.`);
   const lines = [...bounds, ...report.problems.map(({ message }) => message)];
   byId("problems").hidden = !lines.length;
   byId("problems").append(el("div.scrolls", ...lines.map((line) => el("p", line))));
