@@ -1,12 +1,15 @@
-"""What large recordings cost to inspect, report and export. Prints the table of docs/recordings.md.
+"""What large recordings cost to inspect, report, export and replay. Prints the table of docs/recordings.md.
 
     python benchmarks/recordings.py [--scale 0.1] [--browser]
 
 A moment of real traffic to a real Triton is recorded, and repeated with later times and new connections up to
-each size. It needs 3 GiB of temporary space and Linux, and for --browser `chromedriver` on PATH.
+each size. A replay goes to a scripted server that gives the recorded answers, since Triton would take hours.
+It needs 3 GiB of temporary space and Linux, and for --browser `chromedriver` on PATH.
 """
 
 import argparse
+import asyncio
+import contextlib
 import itertools
 import math
 import shutil
@@ -25,8 +28,14 @@ from triton_chaos.clients.run import ClientRun
 from triton_chaos.clients.workload import Workload
 from triton_chaos.lab.server import Server, TritonServer
 from triton_chaos.record import Recording, events
+from triton_chaos.record.calls import calls
 from triton_chaos.record.scan import Scan
 from triton_chaos.record.store import write_recording
+from triton_chaos.serve.thread import LoopThread
+from triton_chaos.wire import grpc
+from triton_chaos.wire.headers import Headers
+from triton_chaos.wire.http2 import frames
+from triton_chaos.wire.http2.blocks import encode_block
 from triton_chaos.wire.limits import MIB
 
 OFFLINE = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -41,6 +50,50 @@ CLICK_AND_DRAW = """(id) => {
   document.getElementById(id).click();
   return new Promise((done) => requestAnimationFrame(() => setTimeout(done)));
 }"""
+OPENING = encode_block(Headers([(b":status", b"200"), (b"content-type", b"application/grpc")]))
+TRAILERS = encode_block(Headers([(b"grpc-status", b"0")]))
+READY = grpc.framed(b"\x08\x01")
+
+
+class ScriptedServer(asyncio.Protocol):
+    """Gives each small request its recorded answer, and says "ready" to the watchdog's probes."""
+
+    def __init__(self, answers: dict[bytes, bytes]) -> None:
+        self.answers, self.unread, self.pos = answers, b"", len(frames.PREFACE)
+
+    def connection_made(self, transport: asyncio.Transport) -> None:
+        self.write = transport.write
+        self.write(frames.settings([]) + frames.window_update(0, 2**30))
+
+    def data_received(self, data: bytes) -> None:
+        data, pos, out = self.unread + data, self.pos, []
+        while pos + 9 <= len(data):
+            word, flags, stream = frames.HEADER.unpack_from(data, pos)
+            if (stop := pos + 9 + (word >> 8)) > len(data):
+                break
+            kind, payload, pos = word & 0xFF, data[pos + 9 : stop], stop
+            if kind == frames.DATA and payload:
+                out.append(frames.header_frames(stream, OPENING, end_stream=False))
+                out.append(frames.frame(frames.DATA, 0, stream, self.answers.get(payload, READY)))
+                out.append(frames.header_frames(stream, TRAILERS, end_stream=True))
+            elif kind in (frames.SETTINGS, frames.PING) and not flags & frames.ACK:
+                out.append(frames.frame(kind, frames.ACK, 0, payload * (kind == frames.PING)))
+        self.unread, self.pos = data[pos:], max(0, pos - len(data))
+        self.write(b"".join(out))
+
+
+@contextlib.contextmanager
+def scripted_server(seed: Path) -> Iterator[str]:
+    pairs = ((call.requests[0].data, call.responses[0].data) for call in calls(Scan(seed)))
+    answers = {grpc.framed(request): grpc.framed(response) for request, response in pairs}
+
+    async def listen() -> asyncio.Server:
+        return await asyncio.get_running_loop().create_server(lambda: ScriptedServer(answers), "127.0.0.1", 0)
+
+    with contextlib.closing(LoopThread()) as thread:
+        server = thread.run(listen())
+        yield f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        thread.call(server.close)
 
 
 def workload(kind: str, model: str, size: int, **more: object) -> Workload:

@@ -1,4 +1,8 @@
-from triton_chaos.faultapi import SIZE, TIME, TOWARDS, Effect, Fault, Peer, choice, param, peers
+from collections.abc import Sequence
+
+from triton_chaos.faultapi import SIZE, TIME, TOWARDS, Effect, Fault, Peer, choice, param
+
+_SENDERS: dict[str, list[Peer]] = {"client": ["server"], "server": ["client"], "both": ["server", "client"]}
 
 
 class FlowPressure(Fault):
@@ -21,19 +25,15 @@ class FlowPressure(Fault):
     high: int | None = param(SIZE, None, "Swing between `window` and this.", at_least="1", at_most="1GiB")
     period: float = param(TIME, "200ms", "One whole swing.", at_least="2ms", at_most="1h")
 
-    limits: tuple[Effect, ...] = ()
+    limits: Sequence[Effect] = ()
 
     def check(self) -> None:
         if self.scope == "connection":
             self.unit = "connection"
 
-    @property
-    def senders(self) -> list[Peer]:
-        return ["server" if receiver == "client" else "client" for receiver in peers(self.to)]
-
     def prepare(self) -> None:
         # A client sends its request along with its headers, so its window has to be small beforehand.
-        if self.scope == "stream" and "client" in self.senders:
+        if self.scope == "stream" and "client" in _SENDERS[self.to]:
             self.connection.limit_setting("client", "INITIAL_WINDOW_SIZE", self.window)
 
     def start(self) -> None:
@@ -47,4 +47,4 @@ class FlowPressure(Fault):
         for limit in self.limits:
             limit.undo()
         unit = self.call if self.scope == "stream" else self.connection
-        self.limits = tuple(unit.limit_window(sender, size) for sender in self.senders)
+        self.limits = [unit.limit_window(sender, size) for sender in _SENDERS[self.to]]

@@ -8,13 +8,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
-from typing import Literal
+from typing import Any, Literal
 
 from triton_chaos.core.errors import ChaosError
 from triton_chaos.core.masking import mask_text
 from triton_chaos.core.text import printable
 from triton_chaos.inject import proof
-from triton_chaos.inject.fault import BaseFault
 from triton_chaos.inject.fault_run import FaultRun
 from triton_chaos.inject.params import Range
 from triton_chaos.inject.selectors import Selector
@@ -94,7 +93,8 @@ class ArmedFault:
         after = int(after.draw(self.dice(0)) if isinstance(after, Range) else after)
         return Selector(_EVERY_REQUEST | {"skip": after - 1, "first": min(after, 1)})
 
-    def instantiate(self, ordinal: int) -> BaseFault:
+    def instantiate(self, ordinal: int) -> Any:
+        """A `Fault`, or a `ServerFault` if that is its unit."""
         fault = self.spec.fault()
         fault._armed, fault._ordinal = self, ordinal
         return self.spec.draw(fault, lambda: fault.random)
@@ -109,23 +109,9 @@ class ArmedFault:
         if self.state == "active" and (ordinal := self.selector.take(self.dice)) is not None:
             if self.spec.unit != "server":
                 self.matched += 1
-                self.start_run(connection, call, request, ordinal, late=late)
+                FaultRun(self, connection, call, request, ordinal).begin(late=late)
             if self.selector.exhausted:
                 self._on_spent(self)
-
-    def start_run(
-        self,
-        connection: Connection,
-        call: Call | None,
-        request: RelayedRequest | None,
-        ordinal: int,
-        *,
-        late: bool = False,
-    ) -> FaultRun:
-        run = FaultRun(self, connection, call, request, ordinal)
-        run.late = late
-        run.begin()
-        return run
 
     def acted(self, action: str) -> None:
         """A fault on the server has done something."""

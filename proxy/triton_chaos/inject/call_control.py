@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from triton_chaos.inject.effects import Effect, Held
 from triton_chaos.wire import limits
+from triton_chaos.wire.hooks import without
 from triton_chaos.wire.http2.frames import INITIAL_WINDOW_SIZE
 from triton_chaos.wire.message import QueuedMessage, Stage
 from triton_chaos.wire.pacing import Pacer, Valve
@@ -122,7 +123,7 @@ class CallControl:
         flow.mark_dirty()
 
         def detach() -> None:
-            setattr(flow, slot, tuple(other for other in getattr(flow, slot) if other is not limit))
+            setattr(flow, slot, without(getattr(flow, slot), limit))
             self._run.impeded()
             flow.mark_dirty()
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from triton_chaos.inject.call_control import piece_size
 from triton_chaos.inject.effects import Effect
+from triton_chaos.wire.hooks import without
 from triton_chaos.wire.http2 import frames, own_traffic
 from triton_chaos.wire.pacing import Pacer, Valve
 from triton_chaos.wire.peers import PEERS, Peer
@@ -66,7 +67,7 @@ class ConnectionControl:
         relay.diverge(valve.fault)
 
         def remove() -> None:
-            ledger.valves = tuple(other for other in ledger.valves if other is not valve)
+            ledger.valves = without(ledger.valves, valve)
             self._run.impeded()
             self._connection.mark_dirty()
 
@@ -98,7 +99,7 @@ class ConnectionControl:
         """Opens an HTTP/2 connection to the upstream that has no client, with this fault on it."""
         client = own_traffic.IdleClient(self._run.runtime)
         client.start()
-        run = self._run.armed.start_run(client.connection, None, None, self._run.fault.random.getrandbits(32))
+        run = self._run.begin_again_on(client.connection)
         Effect(run, lambda: client.connection.close("its fault has ended", cause=run.armed.name))
 
     # TCP.

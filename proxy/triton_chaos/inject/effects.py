@@ -26,7 +26,7 @@ class Effect:
         return self in self._run.effects
 
     def undo(self) -> None:
-        if self.active:
+        if self in self._run.effects:
             del self._run.effects[self]
             self._undo()
 

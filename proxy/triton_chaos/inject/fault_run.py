@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from triton_chaos.inject.call_control import MessageControl
 from triton_chaos.inject.effects import Effect, Held
 from triton_chaos.inject.fault import Fault
 from triton_chaos.wire.calls import Call, RelayedRequest
 from triton_chaos.wire.connection import Connection
-from triton_chaos.wire.hooks import Holdable
+from triton_chaos.wire.hooks import Holdable, without
 from triton_chaos.wire.http2 import frames
 from triton_chaos.wire.http2.relay import Http2Relay
 from triton_chaos.wire.message import QueuedMessage
@@ -42,7 +42,7 @@ class FaultRun:
         self.ended = False
         self.late = False
         """Whether its unit was already open when the fault began."""
-        self.fault = cast(Fault, armed.instantiate(ordinal))
+        self.fault: Fault = armed.instantiate(ordinal)
         self.fault._run = self
         self._began = self.runtime.now
         self._messages = [0, 0]
@@ -52,7 +52,8 @@ class FaultRun:
         relay = self.connection.relay
         return relay if isinstance(relay, Http2Relay) and self.connection.reason is None else None
 
-    def begin(self) -> None:
+    def begin(self, *, late: bool) -> None:
+        self.late = late
         self.armed.runs[self] = None
         if self.call is None:
             self.connection.hooks += (self,)
@@ -62,6 +63,11 @@ class FaultRun:
             self.call.hook_request(self.request, self)
         self._watch(+1)
         self.guarded(self.fault.start)
+
+    def begin_again_on(self, connection: Connection) -> FaultRun:
+        run = FaultRun(self.armed, connection, None, None, self.fault.random.getrandbits(32))
+        run.begin(late=False)
+        return run
 
     def prepare(self) -> None:
         """A run that selects nothing, and so does not count."""
@@ -74,12 +80,13 @@ class FaultRun:
             return
         self.ended = True
         self.armed.runs.pop(self, None)
-        self.note_reach()
+        if not self.armed.fired:
+            self.note_reach()
         if self.call is not None and self.request is not None:
             self.call.unhook_request(self.request, self)
         else:
             unit = self.call or self.connection
-            unit.hooks = tuple(hook for hook in unit.hooks if hook is not self)
+            unit.hooks = without(unit.hooks, self)
         self._watch(-1)
         self._undo_all()
         try:
@@ -101,8 +108,8 @@ class FaultRun:
         requests, responses = self.armed.spec.watches
         # Only its final response tells that a request in a shared stream is over.
         responses = responses or (self.request is not None and self.call.multiplexed)
-        for flow, watched in zip(self.call.flows, (requests, responses), strict=True):
-            if watched:
+        for flow in self.call.flows:
+            if responses if flow.sender else requests:
                 flow.watchers += change
                 if flow.queue is not None:
                     flow.mark_dirty()

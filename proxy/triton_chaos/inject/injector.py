@@ -14,7 +14,7 @@ from triton_chaos.core.errors import InputError
 from triton_chaos.inject.armed import ArmedFault, FaultStatus, State
 from triton_chaos.inject.fault_run import FaultRun
 from triton_chaos.inject.interest import interest_of
-from triton_chaos.inject.server_fault import ServerFault, ServerFaultRunner
+from triton_chaos.inject.server_fault import ServerFaultRunner
 from triton_chaos.inject.spec import FaultSpec
 from triton_chaos.wire import limits
 from triton_chaos.wire.calls import Call, RelayedRequest
@@ -117,7 +117,7 @@ class Injector:
         if self.server_runner is not None:
             fault.matched = 1
             self._start_countdown(fault)
-            self.server_runner.begin(fault, cast(ServerFault, fault.instantiate(0)))
+            self.server_runner.begin(fault, fault.instantiate(0))
 
     def _start_countdown(self, fault: ArmedFault) -> None:
         if (duration := fault.spec.values["for"]) < math.inf:
@@ -216,9 +216,14 @@ class Injector:
                 fault.offer(call.connection, call, request, late=False)
 
     def _admits(self, fault: ArmedFault, call: Call) -> bool:
-        connection = call.connection
-        suits = connection.protocol in fault.spec.protocols and not call.done
-        return suits and fault.selector.admits_call(call.headers, connection.client)
+        connection, selector = call.connection, fault.selector
+        if (
+            connection.protocol not in fault.spec.protocols
+            or call.done
+            or not selector.admits_headers(call.headers)
+        ):
+            return False
+        return selector.client is None or selector.admits_client(connection.client)
 
     def _leave_undecided(self, call: Call, faults: Sequence[object], *, opens: bool = False) -> None:
         call.undecided = faults

@@ -78,11 +78,12 @@ class Selector:
         self.model: str | None = values["model"]
         self._method: str | None = values["method"]
         self._header = _HEADER.fullmatch(values["header"]) if values["header"] else None
-        self._client: str | None = values["client"]
+        self.client: str | None = values["client"]
         self._skip: int = values["skip"]
         self._every: int = values["every"]
         self._p: float = values["p"]
         self._left: float = math.inf if values["first"] is None else values["first"]
+        self.exhausted = not self._left or not self._p
         self.seen = 0
         self.draws = 0
         """How many units came as far as `p`."""
@@ -92,10 +93,6 @@ class Selector:
     def looks_at_calls(self) -> bool:
         return bool(self.model or self._method or self._header)
 
-    @property
-    def exhausted(self) -> bool:
-        return not self._left or not self._p
-
     def model_fragments(self) -> list[bytes]:
         """The name of each model that it admits contains one of these."""
         if self.model is None or "[" in self.model:
@@ -104,14 +101,11 @@ class Selector:
         return [max(re.split(r"[^\x20-\x7e]|[*?]", pattern), key=len).encode() for pattern in patterns]
 
     def admits_client(self, client: Address | None) -> bool:
-        if self._client is None or client is None:
+        if self.client is None or client is None:
             return client is not None
-        if "/" in self._client:
-            return ipaddress.ip_address(client.host) in ipaddress.ip_network(self._client, strict=False)
-        return _matches(self._client, client.host) or _matches(self._client, str(client))
-
-    def admits_call(self, headers: Headers, client: Address | None) -> bool:
-        return self.admits_headers(headers) and (self._client is None or self.admits_client(client))
+        if "/" in self.client:
+            return ipaddress.ip_address(client.host) in ipaddress.ip_network(self.client, strict=False)
+        return _matches(self.client, client.host) or _matches(self.client, str(client))
 
     def admits_headers(self, headers: Headers) -> bool:
         if self._method is None:
@@ -139,4 +133,5 @@ class Selector:
         if self._p < 1 and dice(ordinal).random() >= self._p:
             return None
         self._left -= 1
+        self.exhausted = not self._left
         return ordinal

@@ -3,7 +3,7 @@
 - The relay's thread never waits for the disk, and never copies a tensor.
 - The backlog is bounded. Past LAGGING_BYTES payloads are dropped, and past BACKLOG_BYTES rows are only
   counted. The count is queued as a Gap before any later chunk, and a checkpoint is asked for.
-- `chunk` takes no lock while `_given` is below `_mark`. Everything unusual lowers the mark.
+- `chunk` and `fired` take no lock while `_given` is below `_mark`. Everything unusual lowers the mark.
 """
 
 import json
@@ -19,7 +19,7 @@ from triton_chaos.core.folders import keep_out_of_git
 from triton_chaos.record import events
 from triton_chaos.record.contents import cut_off_contents
 from triton_chaos.record.disk import Disk, is_precious
-from triton_chaos.record.encode import Rows, event_row, to_json
+from triton_chaos.record.encode import EVENT, Rows, event_row, to_json
 from triton_chaos.record.store import SegmentFolder
 from triton_chaos.wire.limits import MIB
 from triton_chaos.wire.tap import Bytes, CutMessage, OpenConnection, Position
@@ -107,7 +107,12 @@ class Recorder:
         self._event(events.Mapped(t, conn, stream, server_stream))
 
     def fired(self, t: float, conn: int, stream: int, fault: str, action: str) -> None:
-        self._event(events.Fired(t, conn, stream, fault, action))
+        fired = events.Fired(t, conn, stream, fault, action)
+        if self._given + _EVENT_BYTES < self._mark:  # A fault can act on every call.
+            self._rows.extend((t, conn, 0, EVENT, b"", fired, 0))
+            self._given += _EVENT_BYTES
+        else:
+            self._event(fired)
 
     def shut(self, t: float, conn: int, peer: int, way: int, reset: bool, fault: str | None) -> None:
         self._event(events.Shut(t, conn, peer, way, reset, fault))

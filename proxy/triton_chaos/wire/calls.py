@@ -14,7 +14,7 @@ from triton_chaos.endpoints.kserve_grpc import ResponseStart
 from triton_chaos.endpoints.pairing import OpenRequests
 from triton_chaos.wire import limits
 from triton_chaos.wire.headers import Headers
-from triton_chaos.wire.hooks import Hook
+from triton_chaos.wire.hooks import Hook, without
 from triton_chaos.wire.tap import OpenCall, OpenRequest
 
 if TYPE_CHECKING:
@@ -202,7 +202,7 @@ class Call(ABC):
             self._shared.hooked[request] = None
 
     def unhook_request(self, request: RelayedRequest, hook: Hook) -> None:
-        request.hooks = tuple(other for other in request.hooks if other is not hook)
+        request.hooks = without(request.hooks, hook)
         if self._shared is not None and not request.hooks:
             self._shared.hooked.pop(request, None)
 

@@ -25,7 +25,7 @@ from triton_chaos.wire.peer_writer import PeerWriter, Port
 from triton_chaos.wire.peers import CLIENT, PEERS, SERVER, Protocol, ProtocolError
 from triton_chaos.wire.relay import Relay
 from triton_chaos.wire.runtime import Runtime
-from triton_chaos.wire.tap import RECEIVED, OpenConnection
+from triton_chaos.wire.tap import RECEIVED, Bytes, OpenConnection
 
 log = logging.getLogger(__name__)
 _TLS_HELLO = b"\x16\x03"
@@ -168,7 +168,7 @@ class Connection:
     def soon(self, chore: Callable[[], object]) -> None:
         """Runs it once the input at hand has been parsed."""
         self._chores.append(chore)
-        self.mark_dirty()
+        self.runtime.dirty[self] = None
 
     def urgently(self, chore: Callable[[], object]) -> None:
         """As `soon`; but from a timer it runs now, and what it sends is written now."""
@@ -182,6 +182,15 @@ class Connection:
         for reader in self.relay.readers if self.relay else ():
             if reader.at > reader.mark:
                 reader.cut()
+
+    def record(self, peer: int, way: int, data: Bytes, keep: int, cause: str | None) -> None:
+        """Records the first `keep` bytes and the number of the rest."""
+        if (tap := self.runtime.tap) is None:
+            return
+        if keep >= len(data):
+            tap.chunk(self.runtime.now, self.id, peer, way, data, cause)
+        else:
+            tap.chunk(self.runtime.now, self.id, peer, way, bytes(data[:keep]), cause, len(data) - keep)
 
     def flush(self) -> None:
         for writer in self.writers:
@@ -243,33 +252,34 @@ class Connection:
             for chore in chores:
                 chore()
         if self.relay and self.reason is None:
-            self.move()
+            self._move(self.relay)
             if self._ended != [None, None]:
                 self._pass_on_ends(self.relay)
+        # Over HTTP/2 only congestion or a spent budget stops the reading.
+        may_stop = self.protocol != "grpc" or self.relay is None or False in self._reading
         for writer in self.writers:
+            if writer.direct and not writer.unread_controls and not writer.unsent:
+                continue
             writer.settle()
+            may_stop = may_stop or writer.unsent > 0 or writer.shaper is not None
             if writer.overrun and self.reason is None:
                 excess = f"nothing but left {limits.QUEUED_CONTROL_FRAMES} control frames unread"
                 self.refuse(writer.peer, ProtocolError(excess, frames.ENHANCE_YOUR_CALM))
-        # Over HTTP/2 only congestion or a spent budget stops the reading, and both take bytes that wait.
-        if (
-            self.runtime.budget.used
-            or self.protocol != "grpc"
-            or self.relay is None
-            or False in self._reading
-        ):
+        if may_stop or (self.runtime.budget.used and self.runtime.budget.spent):
             self._set_reading()
         if self.reason is not None:
             self._linger()
 
-    def move(self) -> None:
+    def _move(self, relay: Relay) -> None:
         """Sends what the dirty flows can send."""
         while self.dirty_flows:
             flows, self.dirty_flows = self.dirty_flows, {}
             for flow in flows:
                 flow.settle()
-        if self.relay and self.reason is None:
-            self.relay.settle()
+        if not self._chores:
+            self.runtime.dirty.pop(self, None)  # The rest of `settle` is all that another round would do.
+        if self.reason is None:
+            relay.settle()
 
     def describe(self) -> OpenConnection:
         calls = [call.describe() for call in self.calls.values()]
@@ -330,8 +340,8 @@ class Connection:
         rests = [reader.give_up() for reader in self.relay.readers] if self.relay else [self._greeting]
         self._greeting = b""
         for peer, rest in enumerate(rests):
-            if rest and self.protocol and self.runtime.tap:
-                self.runtime.tap.chunk(self.runtime.now, self.id, peer, RECEIVED, rest)
+            if rest and self.protocol:
+                self.record(peer, RECEIVED, rest, len(rest), None)
 
     def _set_reading(self) -> None:
         for peer in (CLIENT, SERVER):

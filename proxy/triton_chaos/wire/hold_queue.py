@@ -128,8 +128,7 @@ class HoldQueue:
 
     def rewrite(self, message: QueuedMessage, data: bytes) -> None:
         """Gives other bytes to a message that is whole and has not begun to leave."""
-        self._count(message, -message.buffered)
-        self._charge(-_PIECE_COST * len(message.pieces))
+        self._count(message, -message.buffered, -len(message.pieces))
         message.pieces.clear()
         message.size = len(data)
         self._buffer(message, MessagePart(data, len(data)))
@@ -163,7 +162,7 @@ class HoldQueue:
         if self.arriving:
             self.arriving.dropped = True
         self.flow.cancel_timer()
-        if self.empty:
+        if not (self._charged or self.openings or self.endings):
             return
         self._charge(-self._charged)
         self.queued = self.parked_bytes = 0
@@ -173,7 +172,7 @@ class HoldQueue:
     def pump(self) -> None:
         """Sends all that may leave now."""
         flow = self.flow
-        while not self.empty and not self.gated and flow.can_emit():
+        while (self._ready or self.openings or self.endings) and not self.gated and flow.can_emit():
             if self.openings:
                 if not self.openings[0]():
                     return
@@ -217,13 +216,13 @@ class HoldQueue:
             return False
         request_head = piece.framing and not message.begun and flow.sender == CLIENT
         pacers = () if request_head else flow.outgoing_pacers()
-        size, retry_at = allowance(pacers, size, now)
-        if not size:
-            flow.mark_dirty_at(retry_at)
-            return False
-        if piece.framing or size == len(piece.data):
+        if pacers:
+            size, retry_at = allowance(pacers, size, now)
+            if not size:
+                flow.mark_dirty_at(retry_at)
+                return False
+        if whole := piece.framing or size == len(piece.data):
             message.pieces.popleft()
-            self._charge(-_PIECE_COST)
         else:
             view = memoryview(piece.data)
             message.pieces[0] = MessagePart(view[size:], max(0, piece.keep - size))
@@ -233,7 +232,7 @@ class HoldQueue:
             pacer.spend(size, now)
         message.begun = True
         message.sent += 0 if piece.framing else size
-        self._count(message, -size)
+        self._count(message, -size, -whole)
         last = self.ends_bare and message.complete and not self.queued and len(self._ready) == 1
         flow.emit(
             piece, message.cause or (pacers[0].fault if pacers else None), last=last and not self._parked
@@ -250,14 +249,13 @@ class HoldQueue:
 
     def _buffer(self, message: QueuedMessage, piece: MessagePart) -> None:
         message.pieces.append(piece)
-        self._charge(_PIECE_COST)
-        self._count(message, len(piece.data))
+        self._count(message, len(piece.data), 1)
 
-    def _count(self, message: QueuedMessage, size: int) -> None:
+    def _count(self, message: QueuedMessage, size: int, pieces: int) -> None:
         message.buffered += size
         self.queued += size
         self.parked_bytes += size if message.parked else 0
-        self._charge(size)
+        self._charge(size + pieces * _PIECE_COST)
 
     def _charge(self, size: int) -> None:
         self._charged += size

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 if TYPE_CHECKING:
     from triton_chaos.wire.calls import Call, RelayedRequest
     from triton_chaos.wire.connection import Connection
     from triton_chaos.wire.message import QueuedMessage
+
+T = TypeVar("T")
+
+
+def without(items: tuple[T, ...], item: T) -> tuple[T, ...]:
+    """Hooks and limits are kept in tuples, so that one may come or go while they are gone through."""
+    at = items.index(item)
+    return items[:at] + items[at + 1 :]
 
 
 class Holdable(Protocol):

@@ -47,10 +47,6 @@ class QueuedMessage:
         self.when_whole: Callable[[QueuedMessage], None] | None = None
         self.marks: list[tuple[Stage, Callable[[], object]]] = []
 
-    @property
-    def untouched(self) -> bool:
-        return not (self.holds or self.marks or self.dropped)
-
     def hold(self) -> None:
         self.holds += 1
 

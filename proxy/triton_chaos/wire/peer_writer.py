@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Protocol
 
 from triton_chaos.wire import limits
 from triton_chaos.wire.shaper import Shaper
-from triton_chaos.wire.tap import FORWARDED, RECEIVED, SENT, Bytes, Position, Tap
+from triton_chaos.wire.tap import FORWARDED, RECEIVED, SENT, Bytes, Position
 
 if TYPE_CHECKING:
     from triton_chaos.wire.connection import Connection
@@ -27,14 +27,6 @@ class Port(Protocol):
     def write_eof(self) -> None: ...
 
     def close(self, *, reset: bool) -> None: ...
-
-
-def record(tap: Tap, at: tuple[float, int, int], way: int, data: Bytes, keep: int, fault: str | None) -> None:
-    """Records the first `keep` bytes and the number of the rest. `at` is the time, the connection and the peer."""
-    if keep >= len(data):
-        tap.chunk(*at, way, data, fault)
-    else:
-        tap.chunk(*at, way, bytes(data[:keep]), fault, len(data) - keep)
 
 
 class PeerWriter:
@@ -59,7 +51,7 @@ class PeerWriter:
         self._gathered: list[Bytes] = []
         self._gathered_bytes = 0
         self._deferred: list[tuple[bytes, str | None]] = []
-        self._unread_controls = 0
+        self.unread_controls = 0
 
     @property
     def congested(self) -> bool:
@@ -83,29 +75,34 @@ class PeerWriter:
         self._runtime.budget.used += size - self.unsent
         self.unsent = size
         if not size:
-            self._unread_controls = 0
+            self.unread_controls = 0
 
     def forward(self, data: Bytes, keep: int) -> None:
         """Passes on the other peer's bytes unchanged."""
-        tap, shaped = self._runtime.tap, self.shaper is not None or self.closing
-        if tap is not None:
-            at = (self._runtime.now, self.connection.id, 1 - self.peer)
-            record(tap, at, RECEIVED if shaped else FORWARDED, data, keep, None)
-        if shaped:
-            self._send(data, keep, None)
-        else:
+        shaped = self.shaper is not None or self.closing
+        self.connection.record(1 - self.peer, RECEIVED if shaped else FORWARDED, data, keep, None)
+        if not shaped:
             self.gather(data)
+        elif self.shaper is not None and not self.closing:
+            self.shaper.add(bytes(data), keep, None)
 
     def send(self, data: Bytes, cause: str | None, keep: int | None = None) -> None:
         """Sends bytes of the proxy's own making. The caller has made sure that the writer is not blocked."""
         self.connection.cut()
-        self._send(data, len(data) if keep is None else keep, cause)
+        if self.closing:
+            return
+        keep = len(data) if keep is None else keep
+        if self.shaper is not None:
+            self.shaper.add(bytes(data), keep, cause)
+        else:
+            self.connection.record(self.peer, SENT, data, keep, cause)
+            self.gather(data)
 
     def control(self, frames: bytes, cause: str | None) -> None:
         """Sends whole frames as soon as they can go in between."""
         if self.blocked or self.congested:
-            self._unread_controls += 1
-            self.overrun = self._unread_controls > limits.QUEUED_CONTROL_FRAMES
+            self.unread_controls += 1
+            self.overrun = self.unread_controls > limits.QUEUED_CONTROL_FRAMES
             self.connection.mark_dirty()
         if self.blocked:
             self._deferred.append((frames, cause))
@@ -115,24 +112,11 @@ class PeerWriter:
     def unblock(self) -> None:
         self.blocked = False
         if not self.congested:
-            self._unread_controls = 0
+            self.unread_controls = 0
         deferred, self._deferred = self._deferred, []
         for frames, cause in deferred:
             self.connection.mark_dirty()
             self.send(frames, cause)
-
-    def _send(self, data: Bytes, keep: int, cause: str | None) -> None:
-        if self.closing:
-            return
-        if self.shaper is not None:
-            self.shaper.add(bytes(data), keep, cause)
-        else:
-            self.record_sent(data, keep, cause)
-            self.gather(data)
-
-    def record_sent(self, data: Bytes, keep: int, cause: str | None) -> None:
-        if tap := self._runtime.tap:
-            record(tap, (self._runtime.now, self.connection.id, self.peer), SENT, data, keep, cause)
 
     def record_position(self, position: Position) -> None:
         if self.shaper is not None and not self.shaper.empty:
@@ -169,10 +153,9 @@ class PeerWriter:
             self.shaper.pump()
             if self.shaper.idle:
                 self.shaper = None
-        if not self.direct:
-            self.flush()
-        if self._unread_controls and not self.blocked and not self.congested:
-            self._unread_controls = 0
+        self.flush()
+        if self.unread_controls and not self.blocked and not self.congested:
+            self.unread_controls = 0
 
     def shut(self, *, reset: bool, cause: str | None = None) -> None:
         """Sends FIN or RST after all that waits."""

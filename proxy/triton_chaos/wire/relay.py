@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
 from triton_chaos.wire.parse_queue import LARGEST, Interest, Write
-from triton_chaos.wire.peer_writer import record
 from triton_chaos.wire.peers import ProtocolError
 from triton_chaos.wire.tap import FORWARDED, RECEIVED, Bytes, Position
 
@@ -106,16 +105,16 @@ class Reader(ABC):
         """Returns how much it used. If that is not all, it has set `need`."""
 
     def cut(self) -> None:
-        if self.at > self.mark:
-            for data, keep in self._pieces(self.at):
-                self.writer.forward(data, keep)
+        while self.at > self.mark:
+            self.writer.forward(*self._next_piece(self.at))
 
     def take(self, stop: int, cause: str | None) -> None:
         """Keeps the bytes from `at` to `stop` from passing."""
-        self.cut()
-        for data, keep in self._pieces(stop):
-            if tap := self.runtime.tap:
-                record(tap, (self.runtime.now, self.connection.id, self.sender), RECEIVED, data, keep, cause)
+        if self.at > self.mark:
+            self.cut()
+        while stop > self.mark:
+            data, keep = self._next_piece(stop)
+            self.connection.record(self.sender, RECEIVED, data, keep, cause)
         self.at = stop
 
     def give_up(self) -> bytes:
@@ -124,23 +123,15 @@ class Reader(ABC):
         self.pending.clear()
         return rest
 
-    def _pieces(self, stop: int) -> list[tuple[Bytes, int]]:
-        """The bytes up to `stop`, split so that each piece has its omitted part last."""
-        pieces = []
-        while self.omitted and self.omitted[0][1] <= stop:
-            first, last = self.omitted.pop(0)
-            pieces.append((self._slice(last), first - self.mark))
-            self.mark = last
-        if stop > self.mark:
-            pieces.append((self._slice(stop), stop - self.mark))
-            self.mark = stop
-        return pieces
-
-    def _slice(self, stop: int) -> Bytes:
+    def _next_piece(self, stop: int) -> tuple[Bytes, int]:
+        """The bytes from `mark` to `stop`, or to the end of an omitted span; and how many are recorded."""
+        start, kept = self.mark, stop
+        if self.omitted and self.omitted[0][1] <= stop:
+            kept, stop = self.omitted.pop(0)
+        self.mark = stop
         # A view keeps the whole buffer alive, which only a large share of it is worth.
-        if 2 * (stop - self.mark) > len(self.buffer) > 4096:
-            return memoryview(self.buffer)[self.mark : stop]
-        return self.buffer[self.mark : stop]
+        buffer = memoryview(self.buffer) if 2 * (stop - start) > len(self.buffer) > 4096 else self.buffer
+        return buffer[start:stop], kept - start
 
 
 class Relay(ABC):

@@ -78,7 +78,8 @@ class Runtime:
 
     def tick(self) -> float:
         """Brings the state up to date, and reads the clock."""
-        self.parse_queue.catch_up()
+        if self.parse_queue.writes:
+            self.parse_queue.catch_up()
         self.now = self.clock()
         return self.now
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from triton_chaos.wire import limits
 from triton_chaos.wire.pacing import Pacer, allowance
+from triton_chaos.wire.tap import SENT
 from triton_chaos.wire.timers import Timer
 
 if TYPE_CHECKING:
@@ -97,8 +98,7 @@ class Shaper:
     def clear(self) -> None:
         """Drops the bytes that wait."""
         if self._queue and self._queue[0].sent:
-            first = self._queue[0]
-            self._writer.record_sent(first.data[: first.sent], first.keep, first.cause)
+            self._record(self._queue[0])
         self._count(-self._queued)
         self._queue = deque(entry for entry in self._queue if entry.action and not self._writer.closed)
         self._wake(None)
@@ -133,8 +133,7 @@ class Shaper:
         for pacer in pacers:
             pacer.spend(size, now)
         if entry.sent == len(entry.data):
-            self._queue.popleft()
-            self._writer.record_sent(entry.data, entry.keep, entry.cause)
+            self._record(self._queue.popleft())
         for shaping in self.shapings.copy():
             if shaping.bytes_left is not None:
                 shaping.bytes_left -= size
@@ -143,6 +142,11 @@ class Shaper:
                     self.clear()
                     shaping.at_limit()
         return True
+
+    def _record(self, entry: _Entry) -> None:
+        self._writer.connection.record(
+            self._writer.peer, SENT, entry.data[: entry.sent], entry.keep, entry.cause
+        )
 
     def _count(self, size: int) -> None:
         self._queued += size

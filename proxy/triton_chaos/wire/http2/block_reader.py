@@ -13,12 +13,7 @@ from triton_chaos.wire.headers import Headers
 from triton_chaos.wire.http2 import frames
 from triton_chaos.wire.http2.blocks import BlockDecoder, encode_block
 from triton_chaos.wire.http2.flow import Block, StreamFlow
-from triton_chaos.wire.http2.frames import (
-    END_HEADERS,
-    END_STREAM,
-    HEADERS,
-    MAX_31,
-)
+from triton_chaos.wire.http2.frames import END_HEADERS, END_STREAM, HEADERS, MAX_31
 from triton_chaos.wire.http2.message_finder import ENDLESS
 from triton_chaos.wire.peers import CLIENT, SERVER, ProtocolError
 
@@ -127,7 +122,11 @@ class BlockReader:
     def _may_pass(self, flow: StreamFlow, ordinal: int) -> bool:
         if self.reencoding or self._ordinal_out != ordinal or (flow.opened_out and not flow.opened_in):
             return False
-        return flow.id_in == flow.id_out or (not flow.id_out and self.relay.keeps_id(flow.call))
+        if flow.id_out:
+            return flow.id_in == flow.id_out
+        return flow.id_in > self.relay.last_ids[SERVER] and not (
+            self.relay.own_streams and self.relay.is_crowded()
+        )
 
     def _hold_block(self, flow: StreamFlow, block: Block, stop: int) -> None:
         if flow.call.edited_by and self.sender == CLIENT and not flow.opened_in:

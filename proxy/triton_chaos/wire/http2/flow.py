@@ -6,14 +6,13 @@ import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from triton_chaos.core.inflate import inflate
-from triton_chaos.wire import grpc, limits
+from triton_chaos.wire import limits
 from triton_chaos.wire.headers import Headers
 from triton_chaos.wire.hold_queue import HoldQueue
 from triton_chaos.wire.http2 import frames
 from triton_chaos.wire.http2.ledger import Ledger
 from triton_chaos.wire.http2.message_finder import MessageFinder
-from triton_chaos.wire.message import MessagePart, QueuedMessage
+from triton_chaos.wire.message import MessagePart
 from triton_chaos.wire.peers import CLIENT, SERVER
 from triton_chaos.wire.tap import Fields
 
@@ -50,8 +49,6 @@ class StreamFlow(MessageFinder):
     ended_out = False
     starved = False
     """Whether its queue waits for the receiver's credit."""
-    inflates = False
-    """The client has had the proxy's response headers, which name no compression, and so must get none."""
     _late_fields: Fields = ()
     """What the server's own response headers then said. It goes with the trailers."""
 
@@ -59,14 +56,8 @@ class StreamFlow(MessageFinder):
         self.call = call
         self.sender = sender
         self.ledger = ledger
-
-    @property
-    def id_in(self) -> int:
-        return self.call.server_id if self.sender else self.call.id
-
-    @property
-    def id_out(self) -> int:
-        return self.call.id if self.sender else self.call.server_id
+        self.id_in, self.id_out = (0, call.id) if sender else (call.id, 0)
+        """The stream's ids on the sender's leg and on the receiver's."""
 
     @property
     def inside_message(self) -> bool:
@@ -79,31 +70,35 @@ class StreamFlow(MessageFinder):
         uploading = self.sender == CLIENT and bool(self.left or self.head)
         return super().impeded or (not self.ended_in and (closed_window or uploading))
 
+    @property
+    def _between_frames(self) -> bool:
+        frame = self.ledger.relay.readers[self.sender].frame
+        return frame is None or frame.flow is not self
+
     def check_window(self) -> None:
         """Tells the faults that limit the sender if they hold it back: it has no window, or too little."""
         window = self.ledger.told[frames.INITIAL_WINDOW_SIZE] + self.credit - self.owed
         if window <= 0 or window < self.left:
-            for held in [each.held for each in self.valves] + [each.held for each in self.throttles]:
-                held()
+            for limit in self.valves + self.throttles:
+                limit.held()
 
     def manage(self) -> HoldQueue:
         if self.queue is None:
+            self.queue = HoldQueue(self)
             self.ledger.relay.diverged = self.call.connection.touched = True
             if not self.call.forgotten:
                 self.ledger.managed[self] = None
-        return super().manage()
+        self.mark_dirty()
+        return self.queue
 
     def settle(self) -> None:
+        if self.call.forgotten:
+            return
         if (queue := self.queue) is not None:
             self.starved = False
             queue.pump()
             needed = self.watchers or self.pacers or self.head is not None or queue.discarding is not None
-            if (
-                queue.empty
-                and not needed
-                and queue.arriving is None
-                and self.ledger.relay.is_between_frames(self)
-            ):
+            if not needed and queue.empty and queue.arriving is None and self._between_frames:
                 self.queue = None
                 self.ledger.managed.pop(self, None)
         if self.call.answers_locally:
@@ -115,18 +110,6 @@ class StreamFlow(MessageFinder):
                 return
         if self.id_in and not self.ended_in and not self.call.forgotten:
             self.ledger.grant_stream(self, self.id_in)
-
-    def run_hooks(self, message: QueuedMessage) -> None:
-        if self.inflates and self.compressed and self.size <= limits.INFLATED_BYTES:
-            message.hold()
-            message.when_whole = self._inflate
-        super().run_hooks(message)
-
-    def _inflate(self, message: QueuedMessage) -> None:
-        plain, whole = inflate(b"".join(part.data for part in message.pieces)[5:], limits.INFLATED_BYTES)
-        if whole and not message.dropped:
-            self.manage().rewrite(message, grpc.framed(plain))
-        message.release()
 
     def can_emit(self) -> bool:
         writer = self.ledger.writer

@@ -87,7 +87,7 @@ def header(kind: int, flags: int, stream: int, length: int) -> bytes:
 
 
 def frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
-    return header(kind, flags, stream, len(payload)) + payload
+    return HEADER.pack(len(payload) << 8 | kind, flags, stream) + payload
 
 
 def window_update(stream: int, increment: int) -> bytes:
@@ -114,12 +114,12 @@ def parse_settings(payload: bytes) -> list[tuple[int, int]]:
 
 def header_frames(stream: int, block: bytes, *, end_stream: bool) -> bytes:
     """HEADERS, and as many CONTINUATION frames as the block needs."""
-    out = []
+    out = b""
     kind, flags = HEADERS, END_STREAM if end_stream else 0
     while len(block) > SAFE_FRAME_SIZE:
-        out.append(frame(kind, flags, stream, block[:SAFE_FRAME_SIZE]))
+        out += frame(kind, flags, stream, block[:SAFE_FRAME_SIZE])
         kind, flags, block = CONTINUATION, 0, block[SAFE_FRAME_SIZE:]
-    return b"".join([*out, frame(kind, flags | END_HEADERS, stream, block)])
+    return out + frame(kind, flags | END_HEADERS, stream, block)
 
 
 def block_fragment(kind: int, flags: int, payload: bytes) -> bytes:

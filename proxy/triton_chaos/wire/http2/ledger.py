@@ -62,6 +62,8 @@ class Ledger:
         """The receiver's latest settings."""
         self.told = dict(DEFAULTS)
         """What the sender was told instead."""
+        self.clamped = False
+        """Whether the two differ in the initial window."""
         self.initial = frames.DEFAULT_WINDOW
         """The initial window that the receiver holds the proxy to."""
         self.limits: dict[tuple[int, object], tuple[int, str]] = {}
@@ -79,10 +81,6 @@ class Ledger:
         """Flows that have a queue."""
         self._unacked: deque[int | str] = deque()
         """Per SETTINGS sent to the sender: the initial window that its ACK brings into force, or our fault."""
-
-    @property
-    def clamped(self) -> bool:
-        return self.told[INITIAL_WINDOW_SIZE] != self.asked[INITIAL_WINDOW_SIZE]
 
     @property
     def held_by_fault(self) -> bool:
@@ -106,8 +104,12 @@ class Ledger:
             changes = {key: value for key, value in wanted.items() if value != self.told[key]}
             values = list(({key: wanted.get(key, value) for key, value in values} | changes).items())
             self._mark_all_dirty()
-        self.told.update(pair for pair in values if pair[0] in DEFAULTS)
+        self._tell(pair for pair in values if pair[0] in DEFAULTS)
         return values
+
+    def _tell(self, values: Iterable[tuple[int, int]]) -> None:
+        self.told.update(values)
+        self.clamped = self.told[INITIAL_WINDOW_SIZE] != self.asked[INITIAL_WINDOW_SIZE]
 
     def receive_ack(self) -> str | None:
         """Takes the sender's SETTINGS ACK. Returns the fault that it answers, or None if it is the receiver's."""
@@ -146,7 +148,7 @@ class Ledger:
             key: value for key, value in self._wanted().items() if value != self.told[key] or key == repeated
         }
         if changes:
-            self.told.update(changes)
+            self._tell(changes.items())
             self._unacked.append(cause or "")
             self.back.control(frames.settings(changes.items()), cause)
         if INITIAL_WINDOW_SIZE in changes:

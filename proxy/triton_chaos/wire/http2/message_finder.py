@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from triton_chaos.core.inflate import inflate
 from triton_chaos.endpoints import kserve_grpc
 from triton_chaos.endpoints.kserve_grpc import ENVELOPE_BYTES
 from triton_chaos.wire import grpc
 from triton_chaos.wire.calls import RelayedRequest
 from triton_chaos.wire.flow import Flow
 from triton_chaos.wire.hold_queue import HoldQueue
-from triton_chaos.wire.limits import LOOKAHEAD
+from triton_chaos.wire.limits import INFLATED_BYTES, LOOKAHEAD
 from triton_chaos.wire.message import MessagePart, QueuedMessage
 from triton_chaos.wire.peers import CLIENT
 from triton_chaos.wire.tap import CutMessage
@@ -37,6 +38,8 @@ class MessageFinder(Flow):
     size = 0
     """Of the current message, with its prefix."""
     compressed = 0
+    inflates = False
+    """The client has had the proxy's response headers, which name no compression, and so must get none."""
     _cutoff: int | None = None
     """The offset in the current message from which the recording leaves it out."""
     _repeat: tuple[bytes, kserve_grpc.ResponseStart] | None = None
@@ -76,7 +79,8 @@ class MessageFinder(Flow):
             self.size = end - pos
             self.run_hooks(message := self._message(request, final))
             # A request in a shared stream ends when its final response leaves the queue.
-            if self.queue is None and message.untouched and not (final and self.call.multiplexed):
+            touched = message.holds or message.marks or message.dropped
+            if self.queue is None and not touched and not (final and self.call.multiplexed):
                 return None
             queue = self.manage()
             queue.admit(message)
@@ -220,7 +224,16 @@ class MessageFinder(Flow):
                 request.model,
                 kserve_grpc.request_parameters(request.envelope).get("sequence_id"),
             )
+        if self.inflates and self.compressed and self.size <= INFLATED_BYTES:
+            message.hold()
+            message.when_whole = self._inflate
         return message
+
+    def _inflate(self, message: QueuedMessage) -> None:
+        plain, whole = inflate(b"".join(part.data for part in message.pieces)[5:], INFLATED_BYTES)
+        if whole and not message.dropped:
+            self.manage().rewrite(message, grpc.framed(plain))
+        message.release()
 
     def _announce(self, body: bytes, compressed: int, limit: int | None) -> Found:
         call, self.compressed = self.call, compressed

@@ -12,7 +12,7 @@ from triton_chaos.wire.http2.flow import Block
 from triton_chaos.wire.http2.relay import Http2Relay
 from triton_chaos.wire.http2.stream import Stream
 from triton_chaos.wire.message import MessagePart, QueuedMessage
-from triton_chaos.wire.peers import CLIENT, SERVER
+from triton_chaos.wire.peers import CLIENT
 from triton_chaos.wire.runtime import Runtime
 from triton_chaos.wire.tap import Bytes
 
@@ -33,8 +33,7 @@ _BALLAST_HEADERS = Headers(
 
 def send_ballast(relay: Http2Relay, size: int, cause: str, then: Callable[[], object]) -> Stream | None:
     """Makes a health call padded with an unknown field, which runs no model. None if it cannot be made now."""
-    most = relay.ledgers[CLIENT].asked[frames.MAX_CONCURRENT_STREAMS]
-    if relay.control.server_leaving or relay.connection.reason or len(relay.readers[SERVER].streams) >= most:
+    if relay.control.server_leaving or relay.connection.reason or relay.is_crowded():
         return None
     relay.diverge(cause)
     stream = Stream(relay, 0, _BALLAST_HEADERS)

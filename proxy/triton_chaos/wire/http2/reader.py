@@ -167,7 +167,14 @@ class FrameReader(Reader):
         data, ledger, length = self.buffer, self.ledger, stop - pos - 9
         stream = self.streams.get(stream_id)
         flow = stream.flows[self.sender] if stream is not None else None
-        if stop > len(data) or flags & PADDED or self.relay.diverged or flow is None or flow.ended_in:
+        if stop > len(data) or flags & PADDED or flow is None or flow.ended_in:
+            return self._begin_data(flags, stream_id, flow, pos, stop)
+        if (diverged := self.relay.diverged) and (
+            flow.queue is not None
+            or stream_id != flow.id_out
+            or length > ledger.credit
+            or length > ledger.initial + flow.credit
+        ):
             return self._begin_data(flags, stream_id, flow, pos, stop)
         tap = self.runtime.tap
         plain = not flow.watchers and (tap is None or tap.payload_limit is None)
@@ -179,8 +186,12 @@ class FrameReader(Reader):
             self._charge(flow, length, passes=False)
             self._took_data(flow, stop, flags)
             return stop
-        ledger.credit -= length
-        flow.credit -= length
+        if diverged:
+            self._charge(flow, length, passes=True)
+            self.at = stop
+        else:
+            ledger.credit -= length
+            flow.credit -= length
         if flags & END_STREAM:
             self.ended(flow, passed=True)
         return stop
@@ -267,8 +278,10 @@ class FrameReader(Reader):
         if flow is not None:
             flow.credit -= length if passes else 0
             flow.owed += 0 if passes else length
-        if flow is not None and (flow.valves or flow.throttles or self.ledger.clamped or flow.owed):
+        if flow is not None and (flow.valves or flow.throttles):
             flow.check_window()
+            flow.mark_dirty()
+        elif flow is not None and (self.ledger.clamped or flow.owed):
             flow.mark_dirty()
         elif self.ledger.owed or self.ledger.valves:
             self.connection.mark_dirty()

@@ -87,10 +87,6 @@ class Http2Relay(Relay):
         if sender == CLIENT:
             self.connection.handshake_done()
 
-    def is_between_frames(self, flow: StreamFlow) -> bool:
-        frame = self.readers[flow.sender].frame
-        return frame is None or frame.flow is not flow
-
     def skim(self, writes: list[Write], at: int) -> int:
         return at if self.diverged or self.readers[CLIENT].streams else skim(self, writes, at)
 
@@ -124,20 +120,15 @@ class Http2Relay(Relay):
             if len(self.readers[CLIENT].streams) >= valve.size:
                 valve.held()
 
-    def keeps_id(self, stream: Stream) -> bool:
-        """Whether it can open on the server right now, under the client's id."""
-        return stream.id > self.last_ids[SERVER] and self.has_slot()
-
-    def has_slot(self) -> bool:
-        """The client keeps to the server's limit, but does not know of the proxy's own streams."""
-        most = self.ledgers[CLIENT].asked[frames.MAX_CONCURRENT_STREAMS]
-        return not self.own_streams or len(self.readers[SERVER].streams) < most
+    def is_crowded(self) -> bool:
+        """The client keeps to the server's limit, so only the proxy's own streams make this matter."""
+        return len(self.readers[SERVER].streams) >= self.ledgers[CLIENT].asked[frames.MAX_CONCURRENT_STREAMS]
 
     def open_on_server(self, stream: Stream) -> bool:
         """Gives it an id on the server's leg. False if it has to wait for a free slot."""
         server_id = stream.id
         if self.diverged:
-            if not self.has_slot():
+            if self.own_streams and self.is_crowded():
                 self._without_slot[stream] = None
                 return False
             if server_id <= self.last_ids[SERVER]:
@@ -148,7 +139,8 @@ class Http2Relay(Relay):
             if stream.held_block is not None:
                 stream.held_block = None
                 stream.flows[SERVER].mark_dirty()
-        stream.server_id = self.last_ids[SERVER] = server_id
+        requests, responses = stream.flows
+        stream.server_id = requests.id_out = responses.id_in = self.last_ids[SERVER] = server_id
         self.readers[SERVER].streams[server_id] = stream
         return True
 

@@ -62,7 +62,7 @@ class Stream(Call):
                 flow.queue.discard(flow.queue.discarding or "")
                 flow.ledger.managed.pop(flow, None)
                 flow.ledger.waiting.pop(flow, None)
-            if self.relay.diverged:
+            elif self.relay.diverged:
                 flow.cancel_timer()
         self.relay.forget(self)
         self.finish()
@@ -104,7 +104,8 @@ class Stream(Call):
         """Nothing more of it passes, not even the frame being parsed."""
         self.forget()
         for flow in self.flows:
-            (flow.queue or flow.manage()).discard(cause)
+            if flow.queue is not None or not flow.ended_in:
+                (flow.queue or flow.manage()).discard(cause)
 
     def cancel(self, cause: str) -> None:
         self.abort("CANCELLED", "Cancelled by triton-chaos-proxy", cause)
@@ -190,7 +191,8 @@ class Stream(Call):
         self.relay.diverge(cause)
         self.connection.writers[SERVER].control(frames.reset(self.server_id, frames.CANCEL), cause)
         del self.relay.readers[SERVER].streams[self.server_id]
-        self.server_id, requests.opened_out, responses.opened_in = 0, False, False
+        self.server_id = requests.id_out = responses.id_in = 0
+        requests.opened_out = responses.opened_in = False
         # The new stream starts with the initial window each way, and the client's leg keeps what it has.
         requests.owed -= requests.credit
         requests.credit, responses.owed = 0, responses.credit
