@@ -1,7 +1,7 @@
 """What the page is given, without a browser."""
 
 from tests.record.script import Script
-from triton_chaos.record import events
+from triton_chaos.record import events, store
 from triton_chaos.record.scan import Scan
 from triton_chaos.report import collect
 
@@ -13,6 +13,7 @@ def test_of_a_long_recording_the_page_has_every_request_and_only_the_last_frames
         script.events.append(events.Checkpoint(script.tick(), []))
         script.connect(conn)
         script.unary(1)
+    monkeypatch.setattr(store, "BLOCK_ROWS", 1)
     path = script.save(tmp_path).path
 
     def kept():
@@ -23,4 +24,4 @@ def test_of_a_long_recording_the_page_has_every_request_and_only_the_last_frames
 
     assert kept() == [(10, False), (100, False)]
     monkeypatch.setattr(collect, "MOST_FRAMES", 40)
-    assert kept() == [(10, False), (30, True)]
+    assert kept() == [(10, False), (20, True)]
