@@ -23,6 +23,7 @@ _SAMPLE = 2000
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 _BOX = re.compile("[\xa0\u2500-\u257f]")
 _COMPOSE = re.compile(r"\s*([\w.-]+ +\| ?)")
+_DOCKER_JOINT = re.compile(r'","stream":".*\n\{"log":"')
 _LOST_BREAK = re.compile(
     rf"{STAMP}(?![\d.,]*Z [IWEF] \d+ {POSITION})"
     r"(?:[.,]\d{1,9}?(?=[1-9]\d# |\D|$))?(?:Z|\+\d\d:\d\d)?"  # Dropped: it is a prefix.
@@ -53,8 +54,7 @@ def _blocks(text: IO[str]) -> Iterator[str]:
     while block := text.read(_BLOCK):
         block = rest + block + text.readline(_BLOCK)
         is_cut = len(block) >= 2 * _BLOCK and not block.endswith("\n")
-        if block.startswith('{"log":'):
-            block = "".join(map(_unwrapped, block.splitlines(keepends=True)))
+        block = _unwrapped(block)
         if "\x1b" in block:
             block = _COLOUR.sub("", block)
         if not block.isascii():
@@ -75,13 +75,15 @@ def _pieces(line: str) -> list[str]:
     return [piece for part in parts for piece in _LOST_BREAK.split(part) if piece.strip()]
 
 
-def _unwrapped(line: str) -> str:
-    if line.startswith('{"log":'):
-        try:
-            return str(json.loads(line)["log"])
-        except (ValueError, RecursionError):
-            pass
-    return line
+def _unwrapped(text: str) -> str:
+    """Docker's lines are joined into one, to be parsed at once. If that fails, each is tried alone."""
+    if not text.startswith('{"log":'):
+        return text
+    try:
+        return str(json.loads(_DOCKER_JOINT.sub("", text))["log"])
+    except (ValueError, RecursionError):
+        lines = text.splitlines(keepends=True)
+        return "".join(map(_unwrapped, lines)) if len(lines) > 1 else text
 
 
 def _reversed(blocks: Iterable[str]) -> Iterator[str]:
