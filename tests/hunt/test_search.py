@@ -91,8 +91,11 @@ def test_every_failure_of_one_trial_is_a_finding_and_advice_hides_none(tmp_path)
 
 
 def test_a_stream_that_is_stuck_for_want_of_a_final_flag_is_reported_as_that_alone(tmp_path):
-    result = Scripted(tmp_path, lambda experiment, dice: "stuck_stream unfinished_request").hunt()
-    assert [each.kind for each in result.findings] == ["unfinished_request"]
+    def server(plan, _):
+        return "stuck_stream" + " unfinished_request" * (plan.clients[0].connections > 1)
+
+    result = Scripted(tmp_path, server).hunt()
+    assert [each.kind for each in result.findings + result.unconfirmed] == ["unfinished_request"]
 
 
 @pytest.mark.parametrize(

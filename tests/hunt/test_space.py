@@ -50,6 +50,13 @@ def test_the_first_subject_on_streams_is_then_cancelled_just_after_a_response():
     assert [each.faults == ("cancel:after=1..3",) for _, each in played] == [True, False]
 
 
+def test_with_many_endpoints_every_fault_comes_before_their_openings():
+    kinds = ("grpc_stream", "generate_stream", "generate", "grpc_unary")
+    played = plans(36, subjects=[subject(model, kind) for kind in kinds for model in "abc"])
+    assert {name for plan in played[:14] for name in plan.fault_names} == {each.name for each in BUILT_IN}
+    assert len({plan.traffic for plan in played if plan.faults == played[0].faults}) == 12
+
+
 def test_later_rounds_vary_the_parameters_within_their_bounds():
     specs = {spec for plan in plans(600) for spec in plan.faults}
     assert len(specs) > 5 * len(BUILT_IN)

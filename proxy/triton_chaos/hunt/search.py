@@ -96,7 +96,7 @@ class Search:
         self.result.faults |= {name: Tried() for name in self._space.suited_names(subjects)}
         self.result.planned = self._space.size(subjects)
         for number, (subject, experiment) in enumerate(self._space.experiments(subjects), 1):
-            outcome = self.attempt(experiment, at_any_cost=number <= len(subjects))
+            outcome = self.attempt(experiment, at_any_cost=number <= len(subjects) or self._faults_go_first)
             self.result.covered = self._space.learn(outcome.fired)
             self._plan_sweep(subject, outcome)
             self._settle_doubt(outcome)
@@ -200,7 +200,11 @@ class Search:
     def _news(self, outcome: Outcome) -> Iterator[Finding]:
         """A crash that has been looked into is news again under a pause, unless it was sure already."""
         paused = PAUSE in outcome.experiment.fault_names
+        seen = {(each.kind, each.failure.model) for each in self._open}
+        seen |= {(each.kind, each.model) for each in self.result.findings}
         for failure in causes(outcome.findings):
+            if any((kind, failure.model) in seen for kind in failure.symptom_of):
+                continue
             bug = bug_of(failure)
             waiting = [each.suspect.experiment.fault_names for each in self._open if each.bug == bug]
             found = [each for each in self.result.findings if each.bug == bug]

@@ -1,7 +1,8 @@
 """The experiments that a hunt tries, made from the faults' own definitions.
 
-- Each subject opens with cancellations that are spread over the whole length of its requests. The first
-  on gRPC streams then gets cancellations just after a response, while the server is still writing.
+- Each subject opens with cancellations that are spread over the whole length of its requests. The first on gRPC
+  streams then gets cancellations just after a response, while the server is still writing.
+- Where there are many subjects, only each model's first does so before every fault has been dealt.
 - Then, in each round, every variant that suits a subject's protocol is dealt once, into a hand of one to four.
   Until every fault has been dealt to some subject, those that have not come first, in hands of four, so that a short
   hunt tries each. Those on the wire lead, since they say most about a model.
@@ -33,6 +34,7 @@ from triton_chaos.inject.spec import FaultSpec, normal_name
 _HAND_SIZES = (1, 2, 3, 3, 4, 4)
 _FACTORS = (0.1, 0.3, 3, 10)
 _SHARES = ("0.1", "0.3", "0.6")
+_OPEN_AT_ONCE = 3
 _STRIKES = 2
 """A variant that never fired in this many trials of a subject is not dealt to it again."""
 _MOST_EMPTY_HANDS = 1000
@@ -144,7 +146,10 @@ class Space:
 
     def experiments(self, subjects: Sequence[Subject]) -> Iterator[tuple[Subject, Experiment]]:
         """Ends only when no fault is left that could show something new."""
-        decks = [self._hands(each) for each in subjects if self._suited(each)]
+        first = max(_OPEN_AT_ONCE, len({each.label.rpartition(" over ")[0] for each in subjects}))
+        decks = [
+            self._hands(each, place < first) for place, each in enumerate(subjects) if self._suited(each)
+        ]
         turns = (next(deck) for deck in itertools.cycle(decks))
         empty = 0
         for number, (subject, choice, hand) in enumerate(turns):
@@ -178,9 +183,10 @@ class Space:
         suited = [each for each in self._variants if subject.protocols & set(each.protocols)]
         return [FaultSpec.parse(f"cancel:{each}") for each in aimed] + suited
 
-    def _hands(self, subject: Subject) -> Iterator[tuple[Subject, Experiment, dict[str, str]]]:
+    def _hands(self, subject: Subject, at_once: bool) -> Iterator[tuple[Subject, Experiment, dict[str, str]]]:
         """A hand maps each spec to the variant that it was made from."""
         solos = [str(each) for each in self._suited(subject) if each.fault.ends_calls]
+        opening = solos[:1]
         for round_number in itertools.count():
             dice = Random(f"{self._seed}/{subject.label}/{round_number}")
             deck = self._suited(subject)
@@ -189,9 +195,9 @@ class Space:
                 if not (deck or solos):
                     break
                 hurried = any(each.name not in self._dealt for each in deck)
-                if not (number or round_number):
-                    due = solos[:1]
-                elif subject.multiplexed and AFTER_RESPONSES in set(solos) - self._dealt:
+                if opening and (at_once or not hurried):
+                    due, opening = opening, []
+                elif subject.multiplexed and not opening and AFTER_RESPONSES in set(solos) - self._dealt:
                     due = [AFTER_RESPONSES]
                 else:
                     due = [] if deck and (hurried or number % 3) else solos
