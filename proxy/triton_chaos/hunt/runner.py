@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 _COMEBACK_SECONDS = 120.0
 _PROBE_SECONDS = 10.0
 _BRIEF_SECONDS = 0.2
+_UNLOADING = frozenset({"reload", "signal"})
 
 
 class Runner:
@@ -36,8 +37,9 @@ class Runner:
         server = experiment.server
         if self._awaits_restart:
             self._await_restart(experiment.control)
-        # A control must not meet the damage of an earlier trial, nor any trial a model that was left half unloaded.
-        if (self._last_faults and not experiment.faults) or "reload" in self._last_faults:
+        # Earlier trials may have left requests behind, which must not be laid to a control or to an unloading.
+        needs_fresh = not experiment.faults or not _UNLOADING.isdisjoint(experiment.fault_names)
+        if (self._last_faults and needs_fresh) or not _UNLOADING.isdisjoint(self._last_faults):
             server.stop()
         self._last_faults = experiment.fault_names
         baseline = self._baselines.get(experiment.clients[0].label)
