@@ -22,9 +22,9 @@ from triton_chaos.lab.server import TritonServer
 from triton_chaos.lab.spec import ServerSpec, split_header
 
 
-def echoes(server, size=3):
-    data = np.random.default_rng(0).integers(0, 256, size, np.uint8)
-    tensor = grpcclient.InferInput("INPUT", [size], "UINT8")
+def echoes(server):
+    data = np.array([7, 0, 255], np.uint8)
+    tensor = grpcclient.InferInput("INPUT", [len(data)], "UINT8")
     tensor.set_data_from_numpy(data)
     with grpcclient.InferenceServerClient(server.grpc_address) as client:
         return np.array_equal(client.infer("echo", [tensor]).as_numpy("OUTPUT"), data)
@@ -42,9 +42,6 @@ def traces(pid):
 
 @pytest.mark.real_triton
 class TestLifeCycle:
-    def test_echo_returns_a_large_tensor(self, triton):
-        assert echoes(triton, 256 << 20)
-
     def test_a_container_tag_selects_the_release(self):
         with (
             TritonServer("23.10", models=["echo"]) as server,

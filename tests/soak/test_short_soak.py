@@ -11,7 +11,7 @@ from triton_chaos.inject.spec import FaultSpec
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the soak reads /proc")
-@pytest.mark.parametrize("name", TRIALS)
+@pytest.mark.parametrize("name", [name for name in TRIALS if name != "scaling"])  # That one only measures.
 @pytest.mark.real_triton
 def test_the_proxy_comes_through_the_trial(name):
     assert run(name, short=True).broken == []

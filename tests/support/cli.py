@@ -9,12 +9,13 @@ import tempfile
 import time
 from pathlib import Path
 
+from tests.support.forks import run_forked
+
 COMMAND = [sys.executable, "-m", "triton_chaos"]
 
 
 def run_cli(*args, timeout=200, **options):
-    command = [*COMMAND, *map(str, args)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=timeout, check=False, **options)
+    result = run_forked(list(map(str, args)), timeout=timeout, **options)
     assert "Traceback" not in result.stderr, result.stderr
     return result
 
