@@ -110,16 +110,19 @@ def test_it_exits_1_after_a_finding_and_its_summaries_hold_no_secret(tmp_path):
     assert "upstream_lost" in output
 
 
-def test_a_terminal_gets_a_status_line(tmp_path):
+def test_a_terminal_gets_a_status_line_and_masked_messages(tmp_path):
+    phases = [{"duration": "200ms"}, {"name": "token=sesame-0123456789", "duration": "200ms"}]
+    (tmp_path / "scenario.json").write_text(json.dumps({"phases": phases, "repeat": "forever"}))
     ours, theirs = pty.openpty()
-    command = [*COMMAND, *UPSTREAM, "--listen", "127.0.0.1:0", "--no-record"]
+    command = [*COMMAND, *UPSTREAM, "--listen", "127.0.0.1:0", "--no-record", "--scenario=scenario.json"]
     with subprocess.Popen(command, stderr=theirs, stdout=subprocess.DEVNULL, cwd=tmp_path) as process:
         os.close(theirs)
         shown = b""
         try:
-            while b"findings" not in shown:
+            while b"token=" not in shown.partition(b"findings")[2].rpartition(b"begins")[0]:
                 shown += os.read(ours, 1000)
         finally:
             process.terminate()
     os.close(ours)
     assert b"0 connections | 0 calls/s | 0 faults fired" in shown
+    assert b"sesame" not in shown

@@ -1,5 +1,6 @@
 """The command line. Each command is `command` in the module of its name, loaded only when it is needed."""
 
+import io
 import logging
 import os
 import sys
@@ -31,6 +32,8 @@ def main() -> None:
     (handler := logging.StreamHandler()).setFormatter(SafeFormatter("%(asctime)s %(message)s", "%H:%M:%S"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.getLogger("triton_chaos").setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _run(sys.argv[1:])
     except ChaosError as error:
@@ -42,11 +45,12 @@ def main() -> None:
     except (click.Abort, KeyboardInterrupt):
         click.echo("Interrupted.", err=True)
         sys.exit(130)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
-        click.echo(f"Error: {safe(str(error))}", err=True)
-        sys.exit(3)
+        # What is still buffered would fail again when the interpreter exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):
+            click.echo(f"Error: {safe(str(error))}", err=True)
+            sys.exit(3)
 
 
 def _run(arguments: list[str]) -> None:

@@ -4,20 +4,19 @@ from pathlib import Path
 
 import click
 
+from triton_chaos.cli.options import PATH
 from triton_chaos.core.masking import safe
 from triton_chaos.experiment.bug_report import write_bug_report
 from triton_chaos.experiment.bug_report.run import read_run
 
-_PATH = click.Path(path_type=Path)
-
 
 @click.command("bug-report")
-@click.argument("run", type=_PATH)
+@click.argument("run", type=PATH)
 @click.option(
-    "-o", "--output", type=_PATH, default="bug-report", show_default=True, metavar="DIR", help="A new folder."
+    "-o", "--output", type=PATH, default="bug-report", show_default=True, metavar="DIR", help="A new folder."
 )
 @click.option(
-    "--model-repository", type=_PATH, metavar="DIR", help="Where the models are.  [default: the run's]"
+    "--model-repository", type=PATH, metavar="DIR", help="Where the models are.  [default: the run's]"
 )
 @click.option("--keep-inputs", is_flag=True, help="Leave the prompts and other given inputs in.")
 def command(run: Path, output: Path, model_repository: Path | None, keep_inputs: bool) -> None:

@@ -9,6 +9,7 @@ from typing import IO, Any
 
 import click
 
+from triton_chaos.cli.options import FILE
 from triton_chaos.core.errors import InputError, RunError
 from triton_chaos.core.findings import Finding, failures
 from triton_chaos.core.masking import safe, safe_json
@@ -26,12 +27,7 @@ logger = logging.getLogger(__name__)
 @click.command()
 @click.argument("log", type=click.File("rb"))
 @click.option("--triton", metavar="V", help="Name a stack's frames from this release.")
-@click.option(
-    "--triton-binary",
-    type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    metavar="PATH",
-    help="Name them from this tritonserver.",
-)
+@click.option("--triton-binary", type=FILE, metavar="PATH", help="Name them from this tritonserver.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def command(log: IO[bytes], triton: str | None, triton_binary: Path | None, as_json: bool) -> int:
     """Read a saved or pasted Triton log for crashes, internal errors and stuck requests.

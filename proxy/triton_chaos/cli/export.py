@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 from rich.console import Console
 
+from triton_chaos.cli.options import PATH
 from triton_chaos.core.errors import InputError
 from triton_chaos.core.text import printable
 from triton_chaos.core.units import format_size
@@ -33,11 +34,11 @@ def _print_proto(context: click.Context, _: click.Parameter, wanted: bool) -> No
 
 
 @click.command("export")
-@click.argument("recording", type=click.Path(path_type=Path))
+@click.argument("recording", type=PATH)
 @click.option(
     "-o",
     "--output",
-    type=click.Path(path_type=Path),
+    type=PATH,
     required=True,
     metavar="FILE.pcapng|FOLDER",
     help="A capture for Wireshark, or else a new folder (for a log, a file) for a copy without credentials.",

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from triton_chaos.cli import PROGRAM
-from triton_chaos.cli.options import fault_file_option
+from triton_chaos.cli.options import PATH, fault_file_option
 from triton_chaos.core.errors import InputError
 from triton_chaos.core.text import printable
 
@@ -18,10 +18,7 @@ from triton_chaos.core.text import printable
 @click.argument("name", required=False)
 @fault_file_option
 @click.option(
-    "--scenario",
-    type=click.Path(path_type=Path),
-    metavar="FILE",
-    help="Check this scenario, and print it in canonical form.",
+    "--scenario", type=PATH, metavar="FILE", help="Check this scenario, and print it in canonical form."
 )
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--markdown", is_flag=True, help="Print the reference as Markdown.")

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from triton_chaos.cli.case_options import check_options, relative_to_option
-from triton_chaos.cli.options import FILE, TIME, fault_file_option
+from triton_chaos.cli.options import FILE, OUT_FOLDER, TIME, fault_file_option
 from triton_chaos.cli.server_options import server_options
 from triton_chaos.clients.client import Client
 from triton_chaos.clients.command import Command
@@ -72,7 +72,7 @@ _LONGEST = 24 * 3600.0
 @click.option("--stall-after", type=TIME, help="The silence that is a hang.  [default: 3s or more]")
 @click.option(
     "--out",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=OUT_FOLDER,
     metavar="DIR",
     help="The folder for the results.  [default: a new one in chaos-runs/]",
 )

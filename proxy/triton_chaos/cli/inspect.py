@@ -1,7 +1,6 @@
 """`inspect`: a recording's summary, requests or frames."""
 
 import json
-import os
 import sys
 from collections import deque
 from collections.abc import Iterable
@@ -12,7 +11,8 @@ from typing import Any
 import click
 
 from triton_chaos.cli.filters import filter_options
-from triton_chaos.core.errors import InputError, RunError
+from triton_chaos.cli.options import PATH
+from triton_chaos.core.errors import InputError
 from triton_chaos.core.text import printable
 from triton_chaos.record import Filter, lines
 from triton_chaos.record.excerpt import Excerpt
@@ -24,7 +24,7 @@ _TIMES = ("t", "latency", "first_response")
 
 
 @click.command("inspect")
-@click.argument("recording", type=click.Path(path_type=Path))
+@click.argument("recording", type=PATH)
 @click.option("--frames", is_flag=True, help="List every frame, on both legs.")
 @click.option("--requests", is_flag=True, help="List every inference request, as its client saw it.")
 @click.option(
@@ -86,17 +86,4 @@ def _json_line(row: Any) -> str:
 
 
 def _print(lines: Iterable[str]) -> None:
-    out = sys.stdout
-    try:
-        for line in lines:
-            try:
-                out.write(line + "\n")
-            except UnicodeEncodeError:
-                out.write(line.encode("ascii", "backslashreplace").decode() + "\n")
-        out.flush()
-    except OSError as error:
-        # What is still buffered would fail again when the interpreter exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), out.fileno())
-        if isinstance(error, BrokenPipeError):
-            raise SystemExit(0) from None
-        raise RunError(f"cannot write the output: {error.strerror}") from None
+    sys.stdout.writelines(line + "\n" for line in lines)

@@ -36,7 +36,10 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
 TIME = Parsed("TIME", units.parse_time)
 SIZE = Parsed("SIZE", units.parse_size)
 ADDRESS = Parsed("HOST:PORT", lambda text: str(Address.parse(text)))
+PATH = click.Path(path_type=Path)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+OUT_FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
 def option_group(argument: str, build: Command, options: Sequence[Callable[[Command], Command]]) -> Command:

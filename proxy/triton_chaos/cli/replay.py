@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from triton_chaos.cli.filters import filter_options
-from triton_chaos.cli.options import TIME, Parsed, fault_file_option, upstream_tls_options
+from triton_chaos.cli.options import PATH, TIME, Parsed, fault_file_option, upstream_tls_options
 from triton_chaos.cli.server_options import server_options
 from triton_chaos.cli.session import allow_many_sockets
 from triton_chaos.cli.watch_options import watch_options
@@ -26,7 +26,6 @@ from triton_chaos.replay.result import ReplayResult
 from triton_chaos.replay.run import Replay, ShowProgress
 from triton_chaos.watch.options import Watch
 
-_PATH = click.Path(path_type=Path)
 _NUMBER = Parsed("X", units.parse_number)
 _LINE_SECONDS = 10.0
 
@@ -39,7 +38,7 @@ def _speed(text: str) -> float | str:
 
 
 @click.command("replay")
-@click.argument("recording", type=_PATH)
+@click.argument("recording", type=PATH)
 @server_options()
 @click.option("--wire", is_flag=True, help="Replay what the server was sent, faults included.")
 @click.option("--speed", type=Parsed("X|max", _speed), default="1", help="Play this many times as fast.")
@@ -49,22 +48,20 @@ def _speed(text: str) -> float | str:
 @click.option("--copies", type=int, default=1, metavar="N", help="Play N copies side by side.")
 @click.option("--fault", "faults", multiple=True, metavar="SPEC", help="Add a fault. May be repeated.")
 @fault_file_option
-@click.option("--scenario", type=_PATH, metavar="FILE", help="Faults and timed phases, in YAML or JSON.")
+@click.option("--scenario", type=PATH, metavar="FILE", help="Faults and timed phases, in YAML or JSON.")
 @click.option("--seed", type=int, help="For the faults' draws.  [default: the scenario's, or random]")
 @click.option("--rtol", type=_NUMBER, help="Relative tolerance for floats.  [default: 1e-4]")
 @click.option("--atol", type=_NUMBER, help="Absolute tolerance for floats.  [default: 1e-6]")
 @click.option("--ignore-output", multiple=True, metavar="NAME", help="Do not compare it. May be repeated.")
 @click.option(
-    "--max-slowdown",
-    type=_NUMBER,
-    help="Fail if a model is X times as slow.  [default: 3, at the same load]",
+    "--max-slowdown", type=_NUMBER, help="Fail if a model is X times as slow.  [default: 3, at the same load]"
 )
 @click.option("--no-compare", is_flag=True, help="Do not compare the answers.")
 @click.option("--shared-memory", is_flag=True, help="Also send requests that use shared memory.")
 @click.option("--server-changes", is_flag=True, help="Also load, unload, register and change settings.")
 @click.option("--send-credentials", is_flag=True, help="Send the recorded ones to another server too.")
 @click.option("--timeout", type=TIME, help="Give up on a silent call.  [default: --stall-after and 5s]")
-@click.option("--record", type=_PATH, help="Record the replay into this folder.")
+@click.option("--record", type=PATH, help="Record the replay into this folder.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @filter_options(fault_flag="--recorded-fault")
 @click.option("--no-watch", is_flag=True, help="Run no watchdog.")

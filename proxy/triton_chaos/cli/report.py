@@ -5,16 +5,17 @@ from pathlib import Path
 import click
 from rich.console import Console
 
+from triton_chaos.cli.options import PATH
 from triton_chaos.core.text import printable
 from triton_chaos.report import write_report
 
 
 @click.command("report")
-@click.argument("recording", type=click.Path(path_type=Path))
+@click.argument("recording", type=PATH)
 @click.option(
     "-o",
     "--output",
-    type=click.Path(path_type=Path),
+    type=PATH,
     default="report.html",
     show_default=True,
     metavar="FILE.html",

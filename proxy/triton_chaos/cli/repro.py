@@ -12,7 +12,7 @@ from typing import Any
 import click
 
 from triton_chaos.cli.case_options import check_options, relative_to_option
-from triton_chaos.cli.options import TIME, fault_file_option
+from triton_chaos.cli.options import OUT_FOLDER, TIME, fault_file_option
 from triton_chaos.cli.server_options import server_options
 from triton_chaos.core.errors import ChaosError, InputError
 from triton_chaos.core.folders import RUNS, new_run_folder
@@ -53,7 +53,7 @@ _LISTED = {"name", "summary", "reports", "imitation", "triton", "affected", "una
 @click.option("--seed", type=int, help="Of the first trial; each next one adds 1.  [default: random]")
 @click.option(
     "--out",
-    type=click.Path(file_okay=False, path_type=Path),
+    type=OUT_FOLDER,
     default=RUNS,
     show_default=True,
     metavar="DIR",

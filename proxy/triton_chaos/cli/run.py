@@ -11,6 +11,7 @@ from triton_chaos.cli import COMMANDS
 from triton_chaos.cli.options import (
     ADDRESS,
     FILE,
+    PATH,
     SIZE,
     fault_file_option,
     option_group,
@@ -25,7 +26,6 @@ from triton_chaos.lab.spec import ServerSpec
 if TYPE_CHECKING:
     from triton_chaos.core.tls import ListenerTls
 
-_PATH = click.Path(path_type=Path)
 _EPILOG = "\b\nOther commands, each with --help:\n" + "\n".join(
     f"  {name:9} {text}" for name, text in COMMANDS.items()
 )
@@ -66,15 +66,15 @@ _listener_tls_options = option_group(
 )
 @click.option("--fault", multiple=True, metavar="SPEC", help="Such as cancel:after=2,p=0.5. May be repeated.")
 @fault_file_option
-@click.option("--scenario", type=_PATH, metavar="FILE", help="Faults and timed phases, in YAML or JSON.")
+@click.option("--scenario", type=PATH, metavar="FILE", help="Faults and timed phases, in YAML or JSON.")
 @click.option("--seed", type=int, help="For every draw.  [default: the scenario's, or random]")
-@click.option("--record", type=_PATH, help="The recording's folder.  [default: a new one in chaos-runs/]")
+@click.option("--record", type=PATH, help="The recording's folder.  [default: a new one in chaos-runs/]")
 @click.option("--no-record", is_flag=True, help="Record nothing.")
 @click.option("--record-payload", type=SIZE, help="Tensor bytes to keep per message.  [default: all]")
 @click.option("--segment-size", type=SIZE, default="1GiB", show_default=True, help="Roll over at this size.")
 @click.option("--segments", type=click.IntRange(1), default=4, show_default=True, help="How many to keep.")
 @click.option("--record-total", type=SIZE, help="Keep all of chaos-runs/ below this, with smaller segments.")
-@click.option("--summary", type=_PATH, metavar="FILE", help="Write the summary here as JSON, at the end.")
+@click.option("--summary", type=PATH, metavar="FILE", help="Write the summary here as JSON, at the end.")
 @click.option("--admin", type=ADDRESS, help="Serve the admin API here.")
 @click.option("--admin-token", metavar="TOKEN", help="Require this token. Needed beyond loopback.")
 @watch_options

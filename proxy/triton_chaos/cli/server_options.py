@@ -1,17 +1,13 @@
 """The options that describe a server. A command receives them as one argument, `spec`."""
 
-from pathlib import Path
 from typing import Any
 
 import click
 
-from triton_chaos.cli.options import ADDRESS, Command, option_group
+from triton_chaos.cli.options import ADDRESS, FOLDER, Command, option_group
 from triton_chaos.lab.spec import OPTIONS, ServerSpec
 
-_TYPES: dict[str, Any] = {
-    "folder": click.Path(exists=True, file_okay=False, path_type=Path),
-    "address": ADDRESS,
-}
+_TYPES: dict[str, Any] = {"folder": FOLDER, "address": ADDRESS}
 
 
 def server_options(*without: str) -> Command:

@@ -126,7 +126,7 @@ def _wait(proxy: ChaosProxy) -> None:
     while not sys.stderr.isatty():
         time.sleep(3600)
     for handler in logging.getLogger().handlers:
-        handler.setFormatter(logging.Formatter(_CLEAR_LINE + "%(asctime)s %(message)s", "%H:%M:%S"))
+        handler.addFilter(lambda _: bool(sys.stderr.write(_CLEAR_LINE)))  # Before each message.
     before = proxy.summary()
     try:
         while True:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from triton_chaos.cli.options import FILE, SIZE, TIME, option_group
+from triton_chaos.cli.options import FILE, PATH, SIZE, TIME, option_group
 
 if TYPE_CHECKING:
     from triton_chaos.watch.options import Watch
@@ -47,9 +46,7 @@ watch_options = option_group(
     [
         click.option("--stall-after", type=TIME, help="Report a hang after this long.  [default: 30s]"),
         click.option("--metrics-url", metavar="URL", help="Triton's metrics, to watch its queues."),
-        click.option(
-            "--server-log", type=click.Path(path_type=Path), metavar="FILE", help="Triton's log, to follow."
-        ),
+        click.option("--server-log", type=PATH, metavar="FILE", help="Triton's log, to follow."),
         click.option(
             "--server-pid",
             type=click.IntRange(1),
