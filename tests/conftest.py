@@ -1,5 +1,7 @@
 """Fixtures that tests of every package share."""
 
+import os
+
 import pytest
 
 from tests.support.tools import add_fetched_to_path
@@ -8,6 +10,9 @@ from triton_chaos.lab.server import TritonServer
 
 def pytest_configure(config):
     add_fetched_to_path()
+    # Else each child process compiles all that it imports, and NumPy starts threads that spin.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     config.addinivalue_line("markers", "slow: needs no Triton, but takes too long for `make quick`")
     config.addinivalue_line(
         "markers", "real_triton: starts or uses a real Triton, so `make quick` leaves it out"

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import json
-import os
 import subprocess
 import sys
 import urllib.request
@@ -15,7 +14,7 @@ import platformdirs
 import pytest
 
 from tests.support.cli import wait_until
-from tests.support.tools import need
+from tests.support.tools import UV, in_ci, need
 from triton_chaos.lab.ports import Ports
 from triton_chaos.lab.server import Server
 
@@ -123,11 +122,11 @@ def installed_mlserver():
     with filelock.FileLock(f"{home}.lock"):
         if not (home / "complete").exists():
             for command in (
-                [sys.executable, "-m", "venv", home],
-                [home / "bin/pip", "install", "--no-compile", "--no-deps", "-r", MLSERVER],
+                [*UV, "venv", "--clear", "--python", sys.executable, home],
+                [*UV, "pip", "install", "--python", home, "--no-deps", "-r", MLSERVER],
             ):
                 if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
-                    give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+                    give_up = pytest.fail if in_ci() else pytest.skip
                     give_up(f"MLServer does not install here: {done.stderr[-300:]}")
             (home / "complete").touch()
     return Path(home, "bin/mlserver")

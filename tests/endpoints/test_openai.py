@@ -3,8 +3,8 @@
 import json
 import signal
 import time
+from importlib import import_module
 
-import openai
 import pytest
 
 from tests.support.cli import run_cli
@@ -20,7 +20,15 @@ pytestmark = [pytest.mark.real_triton, pytest.mark.filterwarnings("ignore:deprec
 KEY = "sk-test-0123456789abcdefghij"
 
 
+@pytest.fixture(scope="module")
+def openai():
+    """The import takes seconds, which every worker would spend on collecting."""
+    return import_module("openai")
+
+
 def client_of(proxy):
+    import openai
+
     return openai.OpenAI(base_url=f"http://{proxy.grpc_address}/v1", api_key=KEY, max_retries=0, timeout=30)
 
 
@@ -40,7 +48,7 @@ def stored_bytes(folder):
 
 
 @pytest.fixture(scope="module")
-def recorded(llama, tmp_path_factory):
+def recorded(llama, openai, tmp_path_factory):
     """A healthy run over all three endpoints, and how many events its stream had."""
     folder = tmp_path_factory.mktemp("openai")
     with ChaosProxy(llama, record=folder) as proxy, client_of(proxy) as client:
@@ -84,14 +92,14 @@ def test_an_export_holds_no_key_no_prompt_and_no_answer(recorded, tmp_path):
 
 
 @pytest.mark.parametrize("said", ["why", " " * 200_000], ids=["short", "long"])
-def test_a_selector_finds_the_model_behind_the_messages(llama, said):
+def test_a_selector_finds_the_model_behind_the_messages(llama, openai, said):
     with ChaosProxy(llama, faults=["abort:model=other"], record=False) as proxy, client_of(proxy) as client:
         with pytest.raises(openai.InternalServerError, match="triton-chaos-proxy"):
             chat(client, "other", said)
         assert len(words(chat(client, stream=True))) == 6
 
 
-def test_faults_count_events(llama):
+def test_faults_count_events(llama, openai):
     with ChaosProxy(llama, record=False) as proxy, client_of(proxy) as client:
         whole = len(list(chat(client, stream=True)))
         with proxy.fault("abort:model=tiny,after=3"):
@@ -105,7 +113,7 @@ def test_faults_count_events(llama):
             assert time.monotonic() - began >= 0.1
 
 
-def test_a_server_that_stops_answering_is_a_finding_without_the_prompt(llama):
+def test_a_server_that_stops_answering_is_a_finding_without_the_prompt(llama, openai):
     with ChaosProxy(llama, watch=Watch(stall_after=0.5), record=False) as proxy, client_of(proxy) as client:
         chat(client)
         llama.signal(signal.SIGSTOP)

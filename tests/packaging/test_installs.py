@@ -11,10 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.tools import need
+from tests.support.tools import UV, need
 
 ROOT = Path(__file__).parents[2]
-UV = [sys.executable, "-m", "uv", "--quiet"]
 TEST = """
 import numpy, pytest, tritonclient.grpc as client
 

@@ -13,6 +13,7 @@ from triton_chaos.core.errors import ChaosError
 from triton_chaos.lab.interpreters import find_interpreter
 from triton_chaos.lab.server import TritonServer
 
+UV = [sys.executable, "-m", "uv", "--quiet"]
 FETCHED = Path(sys.prefix) / "tools"
 CONDA_PACKAGES = {
     "actionlint": "actionlint",
