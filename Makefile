@@ -2,7 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/ready
-PYTEST := $(BIN)/pytest -n 3 --dist worksteal -rfEs
+INSTALL := install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/pytest --dist worksteal -rfEs
 
 # Without bytecode, each of the tests' many processes would compile all that it imports.
 unexport PYTHONDONTWRITEBYTECODE
@@ -14,10 +15,10 @@ demo: $(READY)
 
 # Tests that lack a program are skipped, and listed at the end with the reason.
 test: setup
-	$(PYTEST)
+	$(PYTEST) -n 4
 
 quick: $(READY)
-	$(PYTEST) -m 'not real_triton and not slow'
+	$(PYTEST) -n 3 -m 'not real_triton and not slow'
 
 setup:
 	$(MAKE) --no-print-directory --jobs=2 lint tools
@@ -36,9 +37,11 @@ bench: $(READY)
 soak: $(READY)
 	$(BIN)/python -m benchmarks.soak
 
+# uv is several times as fast. It reads none of pip's settings, so behind a mirror pip may have to do it.
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/pip $(INSTALL) uv
+	$(BIN)/uv pip $(INSTALL) --python .venv --editable '.[dev]' || $(BIN)/pip $(INSTALL) --editable '.[dev]'
 	touch $@
 
 clean:

@@ -49,6 +49,7 @@ def index(tmp_path, monkeypatch):
     return index
 
 
+@pytest.mark.slow
 def test_only_index_settings_apply_and_only_the_pinned_wheel_is_taken(index, python, tmp_path):
     program = "pytriton/tritonserver/bin/tritonserver"
     make_wheel(index / pinned.pinned_wheel("nvidia_pytriton", LATEST.wheel)[0], {program: "#!/bin/sh"})

@@ -1,4 +1,4 @@
-"""The package, installed as users install it, outside the checkout and on each supported Python."""
+"""The package, installed as users install it, outside the checkout and on the Pythons that the rest does not run on."""
 
 import json
 import os
@@ -68,12 +68,7 @@ def test_the_archives_hold_every_file_of_both_packages_and_the_protos(dist):
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize(
     ("version", "source", "resolution"),
-    [
-        ("3.10", "wheel", "lowest"),
-        ("3.11", "sdist", "newest"),
-        ("3.12", "wheel", "newest"),
-        ("3.13", "git", "newest"),
-    ],
+    [("3.10", "wheel", "lowest"), ("3.12", "sdist", "newest"), ("3.13", "git", "newest")],
 )
 def test_the_fixtures_and_repro_run(dist, tmp_path, version, source, resolution):
     requirements = [f"git+{ROOT.as_uri()}" if source == "git" and git() else dist[source]]

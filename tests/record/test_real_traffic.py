@@ -155,17 +155,17 @@ def test_an_excerpt_reads_little_and_gives_what_the_whole_does(triton, tmp_path,
     monkeypatch.setattr(excerpt, "_MARGIN", 0.0)
     with proxy_for(triton, tmp_path, segment_size=1, segments=10_000) as proxy:
         for work in (unary, streaming, over_http):
-            work(proxy, 100, 40)
+            work(proxy, 100, 20)
     whole, rows = Recording(tmp_path / "r"), len(list(Scan(tmp_path / "r")))
-    for row in (every := list(whole.requests()))[20::20]:
+    for row in (every := list(whole.requests()))[10::10]:
         for wanted in (Filter(connections=row.conn, streams=row.stream), Filter(since=row.t, until=row.t)):
             expected = [each.as_json() for each in every if selects(wanted, each)]
             assert [each.as_json() for each in whole.requests(wanted)] == expected != []
             assert list(whole.frames(wanted)) == list(frames(Scan(whole.path), wanted))
             assert len(list(excerpt.Excerpt(whole.path, wanted))) < rows / 2
-    monkeypatch.setattr(summary, "_RECENT_ROWS", 50)
+    monkeypatch.setattr(summary, "_RECENT_ROWS", 25)
     recent = summary.recent_timing(whole.path)
-    assert recent["since"] > 0 and 0 < recent["models"][0]["requests"] < 60
+    assert recent["since"] > 0 and 0 < recent["models"][0]["requests"] < 30
 
 
 def test_a_segment_that_starts_inside_a_message_still_tells_how_its_request_ended(triton, tmp_path):

@@ -9,12 +9,16 @@ from benchmarks.soak.trials import TRIALS, run
 from triton_chaos.inject.catalogue import all_faults
 from triton_chaos.inject.spec import FaultSpec
 
+ONLY_MEASURED = ("large", "scaling")
+"""Without their bounds, these would only repeat other tests."""
+
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the soak reads /proc")
-@pytest.mark.parametrize("name", [name for name in TRIALS if name != "scaling"])  # That one only measures.
+@pytest.mark.parametrize("name", [name for name in TRIALS if name not in ONLY_MEASURED])
 @pytest.mark.real_triton
 def test_the_proxy_comes_through_the_trial(name):
-    assert run(name, short=True).broken == []
+    broken = run(name, short=True).broken
+    assert not broken, "\n".join(broken)
 
 
 def test_the_mix_has_every_built_in_fault():

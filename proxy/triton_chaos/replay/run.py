@@ -132,11 +132,7 @@ class Replay:
         return result
 
     def _faults(self) -> Iterator[FaultSpec]:
-        proxy = self._proxy
-        yield from map(FaultSpec.parse, [proxy.faults] if isinstance(proxy.faults, str) else proxy.faults)
-        if proxy.scenario:
-            scenario = load_scenario(Path(proxy.scenario))
-            yield from (spec for part in (scenario, *scenario.phases) for spec in part.specs)
+        yield from self._proxy.specs
         if self.options.wire:
             yield from filter(None, map(server_fault, self._recording.notes("fault_added")))
 
