@@ -1,6 +1,7 @@
 """`inspect`: a recording's summary, requests or frames."""
 
 import json
+import os
 import sys
 from collections import deque
 from collections.abc import Iterable
@@ -86,4 +87,9 @@ def _json_line(row: Any) -> str:
 
 
 def _print(lines: Iterable[str]) -> None:
-    sys.stdout.writelines(line + "\n" for line in lines)
+    try:
+        sys.stdout.writelines(line + "\n" for line in lines)
+        sys.stdout.flush()
+    except BrokenPipeError:  # Click would exit with 1, and what is still buffered would fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(0)

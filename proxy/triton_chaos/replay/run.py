@@ -15,7 +15,6 @@ from triton_chaos.core.errors import InputError, RunError
 from triton_chaos.core.findings import Finding
 from triton_chaos.core.masking import mask_data
 from triton_chaos.endpoints.jsonbody import as_object
-from triton_chaos.inject.scenario import load_scenario
 from triton_chaos.inject.spec import FaultSpec
 from triton_chaos.lab.server import Server
 from triton_chaos.record.recording import Recording
