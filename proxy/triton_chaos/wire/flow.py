@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 from triton_chaos.wire.calls import Call
 from triton_chaos.wire.hold_queue import HoldQueue
@@ -13,27 +14,27 @@ from triton_chaos.wire.peers import CLIENT
 from triton_chaos.wire.timers import Timer
 
 
+@dataclass(slots=True, eq=False)
 class Flow(ABC):
     """One direction of a call."""
 
+    call: Call
+    sender: int
     queue: HoldQueue | None = None
-    watchers = 0
+    watchers: int = 0
     """How many hooks want to see its messages."""
     valves: tuple[Valve, ...] = ()
     throttles: tuple[Pacer, ...] = ()
     """These slow the sender down."""
     pacers: tuple[Pacer, ...] = ()
     """These slow down what the receiver gets."""
-    passed = False
+    passed: bool = False
     """Whether the receiver is inside a message that began without a queue."""
     _timer: Timer | None = None
 
-    call: Call
-    sender: int
-
     @property
     def impeded(self) -> bool:
-        return bool(self.valves or self.throttles or (self.queue and not self.queue.empty))
+        return bool(self.valves or self.throttles or (self.queue and not self.queue.empty)) or self._peer_lags()
 
     @property
     def discards(self) -> bool:
@@ -76,6 +77,10 @@ class Flow(ABC):
 
     def outgoing_pacers(self) -> tuple[Pacer, ...]:
         return self.pacers
+
+    @abstractmethod
+    def _peer_lags(self) -> bool:
+        """Whether a peer that does not read, or does not finish writing, holds it up."""
 
     @abstractmethod
     def settle(self) -> None: ...

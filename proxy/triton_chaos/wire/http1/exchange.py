@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from triton_chaos.endpoints import ENDPOINTS
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from triton_chaos.wire.http1.relay import Http1Relay
 
 
+@dataclass(slots=True, eq=False)
 class HttpFlow(Flow):
     call: Http1Call
     head: Head | None = None
@@ -26,18 +28,13 @@ class HttpFlow(Flow):
     """The head, once the receiver has it."""
     body_out: Body | None = None
     """Where the receiver stands in the body, once a queue has had a say."""
-    rechunked = False
+    rechunked: bool = False
     """Whether the queue holds the bare data of a chunked event stream."""
-    ended_in = False
-    ended_out = False
+    ended_in: bool = False
+    ended_out: bool = False
 
-    def __init__(self, call: Http1Call, sender: int) -> None:
-        self.call = call
-        self.sender = sender
-
-    @property
-    def impeded(self) -> bool:
-        return super().impeded or (self.sender == CLIENT and not self.ended_in)
+    def _peer_lags(self) -> bool:
+        return self.sender == CLIENT and not self.ended_in
 
     @property
     def needs_queue(self) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from triton_chaos.wire import limits
@@ -36,39 +36,36 @@ class Block:
     cause: str | None = None
 
 
+@dataclass(slots=True, eq=False)
 class StreamFlow(MessageFinder):
     """One direction of a stream, with its flow-control credit."""
 
     call: Stream
-    credit = 0
-    owed = 0
-    opened_in = False
-    opened_out = False
+    ledger: Ledger = field(kw_only=True)
+    id_in: int = 0
+    id_out: int = 0
+    """The stream's ids on the sender's leg and on the receiver's."""
+    credit: int = 0
+    owed: int = 0
+    opened_in: bool = False
+    opened_out: bool = False
     """Whether the request headers, or the final response headers, have come and have gone."""
-    ended_in = False
-    ended_out = False
-    starved = False
+    ended_in: bool = False
+    ended_out: bool = False
+    starved: bool = False
     """Whether its queue waits for the receiver's credit."""
     _late_fields: Fields = ()
     """What the server's own response headers then said. It goes with the trailers."""
-
-    def __init__(self, call: Stream, sender: int, ledger: Ledger) -> None:
-        self.call = call
-        self.sender = sender
-        self.ledger = ledger
-        self.id_in, self.id_out = (0, call.id) if sender else (call.id, 0)
-        """The stream's ids on the sender's leg and on the receiver's."""
 
     @property
     def inside_message(self) -> bool:
         """Whether the receiver has part of a message."""
         return self.passed or (self.queue is not None and self.queue.leaving is not None)
 
-    @property
-    def impeded(self) -> bool:
+    def _peer_lags(self) -> bool:
         closed_window = self.ledger.initial + self.credit <= 0 or self.ledger.credit <= 0
         uploading = self.sender == CLIENT and bool(self.left or self.head)
-        return super().impeded or (not self.ended_in and (closed_window or uploading))
+        return not self.ended_in and (closed_window or uploading)
 
     @property
     def _between_frames(self) -> bool:
@@ -162,11 +159,11 @@ class StreamFlow(MessageFinder):
             # The client has had response headers from the proxy.
             if not block.end_stream:
                 self._late_fields = [
-                    field for field in headers.fields if not _ONLY_IN_HEADERS.match(field[0])
+                    each for each in headers.fields if not _ONLY_IN_HEADERS.match(each[0])
                 ]
                 return
             headers, raw = (
-                Headers(field for field in headers.fields if field not in RESPONSE_HEADERS.fields),
+                Headers(each for each in headers.fields if each not in RESPONSE_HEADERS.fields),
                 None,
             )
         if self._late_fields:

@@ -6,6 +6,7 @@ piece. If not, they are gathered in `head`, and withheld too if a fault may want
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from triton_chaos.core.inflate import inflate
@@ -28,17 +29,18 @@ ENDLESS = 2**62
 _read_prefix = grpc.PREFIX.unpack_from
 
 
+@dataclass(slots=True, eq=False)
 class MessageFinder(Flow):
     """The half of a stream's flow that reads: it splits DATA into gRPC messages."""
 
-    left = 0
+    left: int = 0
     """Bytes of the announced message that are still to come."""
     head: bytearray | None = None
-    withheld = False
-    size = 0
+    withheld: bool = False
+    size: int = 0
     """Of the current message, with its prefix."""
-    compressed = 0
-    inflates = False
+    compressed: int = 0
+    inflates: bool = False
     """The client has had the proxy's response headers, which name no compression, and so must get none."""
     _cutoff: int | None = None
     """The offset in the current message from which the recording leaves it out."""

@@ -43,8 +43,8 @@ class Stream(Call):
         super().__init__(relay.connection, stream_id, headers)
         self.relay = relay
         self.flows = (
-            StreamFlow(self, CLIENT, relay.ledgers[CLIENT]),
-            StreamFlow(self, SERVER, relay.ledgers[SERVER]),
+            StreamFlow(self, CLIENT, ledger=relay.ledgers[CLIENT], id_in=stream_id),
+            StreamFlow(self, SERVER, ledger=relay.ledgers[SERVER], id_out=stream_id),
         )
 
     def check_closed(self) -> None:
