@@ -6,6 +6,8 @@ event in the place of the fault.
 """
 
 import json
+from functools import lru_cache
+from itertools import compress
 from typing import Any, Final
 
 from triton_chaos.record import schema
@@ -16,6 +18,7 @@ Rows = list[Any]
 WIDTH: Final = 7
 TIME, CONN, PEER, WAY, DATA, CAUSE, OMITTED = range(WIDTH)
 EVENT: Final = 3
+_IS_EVENT = bytes(way == EVENT for way in range(256))
 
 _JOIN_BELOW = 4096
 """Pieces of a smaller mean size are cheaper to copy into one than to hash and write one by one."""
@@ -27,9 +30,8 @@ def event_row(event: Event) -> tuple[Any, ...]:
 
 def events_in(rows: Rows) -> list[tuple[int, Event]]:
     """Each event, after where its row starts."""
-    if EVENT not in rows[WAY::WIDTH]:
-        return []
-    return [(at, rows[at + CAUSE]) for at in range(0, len(rows), WIDTH) if rows[at + WAY] == EVENT]
+    starts = compress(range(0, len(rows), WIDTH), bytes(rows[WAY::WIDTH]).translate(_IS_EVENT))
+    return [(at, rows[at + CAUSE]) for at in starts]
 
 
 def encode_rows(origin: float, rows: Rows) -> tuple[bytes, list[Bytes]]:
@@ -61,14 +63,14 @@ def to_json(data: dict[str, Any]) -> str:
 def _add_causes(batch: Any, causes: list[Any]) -> None:
     numbers: dict[str, int] = {}
     column = [0] * len(causes)
-    for row, cause in enumerate(causes):
-        if type(cause) is Fired:  # A fault can act on every call.
+    for row, cause in compress(enumerate(causes), causes):
+        if isinstance(cause, str):
+            column[row] = numbers.get(cause) or numbers.setdefault(cause, len(numbers) + 1)
+        elif type(cause) is Fired:  # A fault can act on every call.
             fired = batch.events.add().fired
-            fired.stream, fired.fault, fired.action = cause.stream, _text(cause.fault), _text(cause.action)
-        elif isinstance(cause, tuple):
+            fired.stream, fired.fault, fired.action = cause.stream, _name(cause.fault), _name(cause.action)
+        else:
             batch.events.add(**_event(cause))
-        elif cause:
-            column[row] = numbers.setdefault(cause, len(numbers) + 1)
     if numbers:
         batch.faults.extend(column)
         batch.fault_names.extend(map(_text, numbers))
@@ -77,6 +79,9 @@ def _add_causes(batch: Any, causes: list[Any]) -> None:
 def _text(text: str | None) -> str:
     """Protobuf refuses lone surrogates, which arguments and file names can hold."""
     return (text or "").encode(errors="replace").decode()
+
+
+_name = lru_cache(maxsize=64)(_text)
 
 
 def _event(event: Any) -> dict[str, Any]:

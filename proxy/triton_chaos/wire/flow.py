@@ -34,7 +34,9 @@ class Flow(ABC):
 
     @property
     def impeded(self) -> bool:
-        return bool(self.valves or self.throttles or (self.queue and not self.queue.empty)) or self._peer_lags()
+        return (
+            bool(self.valves or self.throttles or (self.queue and not self.queue.empty)) or self._peer_lags()
+        )
 
     @property
     def discards(self) -> bool:

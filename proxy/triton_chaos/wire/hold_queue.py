@@ -161,6 +161,7 @@ class HoldQueue:
             self.ungate()
         if self.arriving:
             self.arriving.dropped = True
+            self.arriving.pieces.clear()
         self.flow.cancel_timer()
         if not (self._charged or self.openings or self.endings):
             return

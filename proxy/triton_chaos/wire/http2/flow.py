@@ -158,9 +158,7 @@ class StreamFlow(MessageFinder):
         if self.opened_out and headers.status:
             # The client has had response headers from the proxy.
             if not block.end_stream:
-                self._late_fields = [
-                    each for each in headers.fields if not _ONLY_IN_HEADERS.match(each[0])
-                ]
+                self._late_fields = [each for each in headers.fields if not _ONLY_IN_HEADERS.match(each[0])]
                 return
             headers, raw = (
                 Headers(each for each in headers.fields if each not in RESPONSE_HEADERS.fields),
