@@ -4,7 +4,7 @@
 
 A moment of real traffic to a real Triton is recorded, and repeated with later times and new connections up to
 each size. A replay goes to a scripted server that gives the recorded answers, since Triton would take hours.
-It needs 3 GiB of temporary space and Linux, and for --browser `chromedriver` on PATH.
+The full size takes over an hour. It needs 3 GiB of temporary space and Linux, and for --browser `chromedriver` on PATH.
 """
 
 import argparse
@@ -119,7 +119,8 @@ def repeated(seed: Path, copies: int) -> Iterator[events.Chunk | events.Event]:
         yield from (
             row._replace(t=row.t + copy * seconds, conn=row.conn + copy * connections) for row in rows
         )
-    yield events.End(rows[0].t + copies * seconds)
+    yield events.Note(end := rows[0].t + copies * seconds, "finding", {"kind": "crash"})
+    yield events.End(end)
 
 
 def cost(*arguments: object) -> str:
@@ -160,11 +161,17 @@ def measure(name: str, seed: Path, copies: int, scratch: Path, browser: bool) ->
     costs = [
         cost("inspect", folder),
         cost("inspect", folder, "--requests", "--conn", last.conn, "--stream", 1),
+        cost("inspect", folder, "--before-finding", "60s"),
         cost("report", folder, "-o", page),
     ]
     for blank in ([], ["--blank-tensors"]):
         costs.append(cost("export", folder, "-o", scratch / "copy", *blank))
         shutil.rmtree(scratch / "copy")
+    if listed[0].request_bytes < frames.SAFE_FRAME_SIZE:
+        with scripted_server(seed) as address:
+            costs.append(cost("replay", folder, "--upstream", address, "--speed", "max"))
+    else:
+        costs.append("")
     costs += [in_browser(page)] if browser else []
     print(
         f"| {copies * len(listed):,} {name}, {size_of(folder) / MIB:.0f} MiB | {' | '.join(costs)} |",
@@ -186,13 +193,15 @@ def main() -> None:
         scratch = Path(name)
         with TritonServer("2.51", models=["echo"]) as server:
             small = record(
-                server, scratch / "small", workload("grpc_unary", "echo", 16, connections=4, calls=250)
+                server, scratch / "small", workload("grpc_unary", "echo", 384, connections=4, calls=250)
             )
             large = record(server, scratch / "large", workload("grpc_unary", "echo", 4 * MIB, calls=4))
             huge = record(server, scratch / "huge", workload("grpc_unary", "echo", 200_000_000, calls=1))
-        print("| Requests | `inspect` | One request | `report` | `export` | `export --blank-tensors` |")
+        print(
+            "| Requests | `inspect` | One request | The last minute | `report` | `export` | Blanked | `replay` |"
+        )
         for label, seed, copies in (
-            ("of 16 bytes", small, 1000),
+            ("of 384 bytes", small, 1000),
             ("of 4 MiB", large, 1024 * MIB / size_of(large)),
         ):
             for share in (0.1, 1):

@@ -1,7 +1,7 @@
 """How often does `replay --wire` make a recorded failure happen again?
 
     python benchmarks/replay.py [--tries 10] [--seconds 30] [--only fault|control] [CASE ...]
-    python benchmarks/replay.py --cost [--scale 1000]
+    python benchmarks/replay.py --cost
 
 Each try makes a new recording on one fresh server, and loops it on another with no client code and no fault
 but the recorded ones on the server. The control does the same with a recording of the same workload without the
@@ -112,10 +112,9 @@ def measure(case: str, control: bool, tries: int, seconds: float) -> None:
     )
 
 
-def measure_cost(scale: int) -> None:
-    """Whether time and memory grow with the number of calls, or with the size of one message."""
-    small = [(100 * scale, 2**8), (1000 * scale, 2**8)]
-    for calls, size in [*small, (500, 2**18), (1, 2 * 10**7), (1, 2 * 10**8)]:
+def measure_cost() -> None:
+    """Whether memory grows with the size of one message. recordings.py varies the number of calls."""
+    for calls, size in [(500, 2**18), (1, 2 * 10**7), (1, 2 * 10**8)]:
         tensor = {"name": "INPUT", "datatype": "UINT8", "shape": [size]}
         connections = min(calls, 4)
         workload = Workload(
@@ -152,10 +151,9 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=30)
     parser.add_argument("--only", choices=["fault", "control"])
     parser.add_argument("--cost", action="store_true", help="measure memory and CPU instead")
-    parser.add_argument("--scale", type=int, default=100, help="thousands of calls in the longest recording")
     options = parser.parse_args()
     if options.cost:
-        measure_cost(options.scale)
+        measure_cost()
         return
     if unknown := set(options.cases) - CASES.keys():
         parser.error(f"unknown case {unknown.pop()!r}")
