@@ -1,6 +1,5 @@
 """Installing, from an index of made-up wheels in a folder."""
 
-import sys
 import zipfile
 
 import pytest
@@ -8,7 +7,7 @@ import pytest
 from triton_chaos.core.errors import RunError
 from triton_chaos.lab import install, pinned
 from triton_chaos.lab.cache import cache_folder
-from triton_chaos.lab.interpreters import named_interpreter
+from triton_chaos.lab.interpreters import find_interpreter
 from triton_chaos.lab.releases import LATEST
 
 
@@ -27,8 +26,7 @@ def make_wheel(path, files):
 def python():
     """It borrows our pip, which spares the test the seconds that installing one takes."""
     pytest.importorskip("pip")
-    version = "{}.{}".format(*sys.version_info)
-    return named_interpreter(sys.executable, (version,))._replace(has_ensurepip=False)
+    return find_interpreter(LATEST.pythons)._replace(has_ensurepip=False)
 
 
 @pytest.fixture

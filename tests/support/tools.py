@@ -76,7 +76,7 @@ async def fetch_programs():
             records = await rattler.solve(["conda-forge"], [package], gateway, virtual_packages=machine)
             await rattler.install(records, FETCHED / program, show_progress=False)
         except Exception as error:  # rattler's errors share no base.
-            print(f"Could not fetch {program}, so its tests are skipped: {error}")
+            print(f"Could not fetch {program}: {error}")
 
     wanted = [each for each in CONDA_PACKAGES if in_ci() or each not in LARGE]
     await asyncio.gather(*(fetch(each) for each in wanted if not find(each)))
@@ -84,8 +84,11 @@ async def fetch_programs():
 
 def fetch_triton(release):
     """The first start installs it. Else the tests would, and wait for each other meanwhile."""
-    with TritonServer(release, models=[]):
-        pass
+    try:
+        with TritonServer(release, models=[]):
+            pass
+    except ChaosError as error:
+        print(f"Triton {release} does not start, so its tests will fail: {error}")
 
 
 if __name__ == "__main__":
