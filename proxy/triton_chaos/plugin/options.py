@@ -18,7 +18,7 @@ class ChaosWarning(UserWarning):
     """A finding that is only advice, and does not fail the test."""
 
 
-class Option(NamedTuple):
+class PytestOption(NamedTuple):
     kind: Literal["text", "path", "list", "paths", "flag"]
     metavar: str
     help: str
@@ -33,22 +33,22 @@ _KINDS: dict[str, Any] = {"list": "list", "folder": "path"}
 
 # Every name has a prefix, since the plugin is loaded beside any suite's own options.
 OPTIONS = {
-    SERVER_OPTIONS[field]: Option(_KINDS.get(option.kind, "text"), option.metavar, option.help)
+    SERVER_OPTIONS[field]: PytestOption(_KINDS.get(option.kind, "text"), option.metavar, option.help)
     for field, option in spec.OPTIONS.items()
 } | {
-    "triton": Option(
+    "triton": PytestOption(
         "list", "RELEASES", "Run each test on these releases, such as 2.46,2.51. Default: the newest."
     ),
-    "triton_metrics_url": Option("text", "URL", "The metrics of --triton-upstream."),
-    "triton_server_log": Option("path", "FILE", "Its log."),
-    "chaos_seed": Option("text", "N", "The seed of every test's draws. Default: random."),
-    "chaos_stall_after": Option("text", "TIME", "The silence that counts as a hang. Default: 30s."),
-    "chaos_fault_file": Option("paths", "FILE", "Load your own faults from this Python file."),
-    "chaos_check_file": Option("paths", "FILE", "Load your own checks from this Python file."),
-    "chaos_fail_on": Option("list", "KIND", "Fail on this kind of advice too, such as ignored_cancel."),
-    "chaos_skip_check": Option("list", "NAME", "Leave this check out."),
-    "chaos_out": Option("path", "DIR", f"Where failed tests leave their recordings. Default: {RUNS}."),
-    "chaos_keep": Option("flag", "", "Keep the recordings of passing tests too."),
+    "triton_metrics_url": PytestOption("text", "URL", "The metrics of --triton-upstream."),
+    "triton_server_log": PytestOption("path", "FILE", "Its log."),
+    "chaos_seed": PytestOption("text", "N", "The seed of every test's draws. Default: random."),
+    "chaos_stall_after": PytestOption("text", "TIME", "The silence that counts as a hang. Default: 30s."),
+    "chaos_fault_file": PytestOption("paths", "FILE", "Load your own faults from this Python file."),
+    "chaos_check_file": PytestOption("paths", "FILE", "Load your own checks from this Python file."),
+    "chaos_fail_on": PytestOption("list", "KIND", "Fail on this kind of advice too, such as ignored_cancel."),
+    "chaos_skip_check": PytestOption("list", "NAME", "Leave this check out."),
+    "chaos_out": PytestOption("path", "DIR", f"Where failed tests leave their recordings. Default: {RUNS}."),
+    "chaos_keep": PytestOption("flag", "", "Keep the recordings of passing tests too."),
 }
 # With no default, pytest 7 gives an empty list whatever the type.
 _INI: dict[str, tuple[Any, object]] = {

@@ -15,7 +15,7 @@ _FRAMES = 20
 _LONGEST_LINE = 300
 
 
-class Run(NamedTuple):
+class ProxyRun(NamedTuple):
     """The traffic of `chaos_proxy`, or of one replay."""
 
     seed: int
@@ -24,7 +24,7 @@ class Run(NamedTuple):
 
 
 def failure_report(
-    findings: Sequence[Finding], log_path: Path | None, runs: Sequence[Run], secrets: Iterable[str]
+    findings: Sequence[Finding], log_path: Path | None, runs: Sequence[ProxyRun], secrets: Iterable[str]
 ) -> str:
     masker = Masker(secrets)
     lines = _part("Findings", [f"{each.kind} at {each.t:.3f} s: {each.message}" for each in findings])
@@ -47,7 +47,7 @@ def _part(title: str, lines: list[str]) -> list[str]:
     return [f"{title}:", *(f"  {line}" for line in lines)] if lines else [f"{title}: none"]
 
 
-def _faults(run: Run) -> Iterator[str]:
+def _faults(run: ProxyRun) -> Iterator[str]:
     for fault in run.faults:
         counts = f"matched {fault['matched']}, fired on {fault['fired']}"
         yield f"{fault['spec']}: " + "; ".join([counts, *fault["notes"]])

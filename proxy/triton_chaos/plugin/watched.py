@@ -21,7 +21,7 @@ from triton_chaos.lab.log.follow import read_tail
 from triton_chaos.lab.server import Server
 from triton_chaos.plugin import marks
 from triton_chaos.plugin.options import ChaosWarning, output_folder, setting
-from triton_chaos.plugin.report import Run, failure_report
+from triton_chaos.plugin.report import ProxyRun, failure_report
 from triton_chaos.serve.proxy import ChaosProxy
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class WatchedTest:
         self._watch, self._expected = marks.watch(item), marks.expectation(item)
         self._chaos = marks.proxy_keywords(item)
         self._folders: list[Path] = []
-        self._replays: list[Run] = []
+        self._replays: list[ProxyRun] = []
         self._adopted: list[Finding] = []
         """The findings of other watchdogs than the present proxy's."""
         self._judged: list[Finding] | None = None
@@ -84,7 +84,7 @@ class WatchedTest:
         options = {name: self._chaos[name] for name in marked} | {"watch": self._watch} | options
         folder = options["record"] = options.get("record") or self._new_folder("-replay")
         result = replay(recording, self.server, **options)
-        self._replays.append(Run(result.seed, result.faults, Path(str(folder))))
+        self._replays.append(ProxyRun(result.seed, result.faults, Path(str(folder))))
         self._adopted += result.findings
         return result
 
@@ -145,11 +145,11 @@ class WatchedTest:
     def _log_path(self) -> Path | None:
         return Path(self._watch.server_log) if self._watch.server_log else self.server.log_path
 
-    def _runs(self) -> list[Run]:
+    def _runs(self) -> list[ProxyRun]:
         if not self._proxy.record:
             return self._replays
         summary = self._proxy.summary()
-        return [Run(summary["seed"], summary["faults"], Path(str(self._proxy.record))), *self._replays]
+        return [ProxyRun(summary["seed"], summary["faults"], Path(str(self._proxy.record))), *self._replays]
 
     def _new_folder(self, suffix: str = "") -> Path:
         label = re.sub(r"[^A-Za-z0-9_.]+", "-", self._item.name).strip("-")[:80]

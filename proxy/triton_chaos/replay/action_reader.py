@@ -247,7 +247,7 @@ class ActionReader:
         elif player is not None:
             if piece.t <= self._chosen.wanted.until or any(it.opened for it in connection.calls.values()):
                 anchor = connection.latest.anchor if connection.latest else None
-                self._emit(actions.Control(piece.t, player, piece.type, piece.data, anchor))
+                self._emit(actions.ControlFrame(piece.t, player, piece.type, piece.data, anchor))
         elif piece.type == frames.SETTINGS and not connection.closed:
             connection.settings = (connection.settings or {}) | dict(frames.parse_settings(piece.data))
             if self._chosen.everything:

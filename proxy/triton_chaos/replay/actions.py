@@ -58,7 +58,7 @@ class Connect(Action):
 
 
 @dataclass(slots=True)
-class Control(Action):
+class ControlFrame(Action):
     """A frame on stream 0."""
 
     kind: int
@@ -144,7 +144,7 @@ class AwaitClose(CallAction):
 
 
 @dataclass(slots=True)
-class Expect(Action):
+class ExpectResponse(Action):
     response: Response
     mark: Mark
 

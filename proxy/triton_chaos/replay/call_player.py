@@ -115,7 +115,7 @@ class CallPlayer(ActionPlayer):
         self._opened = True
 
     async def _perform(self, action: Action) -> bool:
-        if isinstance(action, actions.Expect):
+        if isinstance(action, actions.ExpectResponse):
             self._comparison.answered(RECORDED, action.response, action.t)
             ahead = action.mark[0] - self._behind - self._live.progress.mark[0]
             if ahead > _AHEAD_RESPONSES or self._comparison.held > _AHEAD_BYTES:

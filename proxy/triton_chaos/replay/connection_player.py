@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from triton_chaos.core.address import Address
 from triton_chaos.core.errors import RunError
-from triton_chaos.replay.actions import AckDelay, Action, Close, Connect, Control
+from triton_chaos.replay.actions import AckDelay, Action, Close, Connect, ControlFrame
 from triton_chaos.replay.http2_connection import Http2Connection
 from triton_chaos.replay.live_connection import Http1Connection, LiveConnection
 from triton_chaos.replay.playback import AHEAD_ACTIONS, ActionPlayer, Playback
@@ -81,11 +81,11 @@ class ConnectionPlayer(ActionPlayer):
     async def _perform(self, action: Action) -> bool:
         if isinstance(action, Close):
             await self._close(action)
-        elif isinstance(action, Control):
+        elif isinstance(action, ControlFrame):
             await self._control(action)
         return not self.closed
 
-    async def _control(self, action: Control) -> None:
+    async def _control(self, action: ControlFrame) -> None:
         if action.anchor and (call := self.calls.get(action.anchor.call)):
             self.moment = max(self.moment, await call.reached(action.anchor))
         if action.kind == frames.SETTINGS:

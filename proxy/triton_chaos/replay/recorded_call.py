@@ -149,7 +149,7 @@ class RecordedCall:
         expected = not (self.streamed and self.left_out) or self._is_for_sent(response, message.t)
         self._progress.respond(counted=expected)
         if expected:
-            self._act(actions.Expect(message.ended, self.number, response, self._progress.mark))
+            self._act(actions.ExpectResponse(message.ended, self.number, response, self._progress.mark))
 
     def excuse(self, t: float, reason: str) -> None:
         if not self._excused:

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 from triton_chaos.core.findings import GRAVITIES, Finding
-from triton_chaos.core.inflate import CODINGS
 from triton_chaos.core.masking import Masker, NoMasker
 from triton_chaos.export.edit import Editor
 from triton_chaos.export.policy import Policy
@@ -29,10 +28,11 @@ from triton_chaos.record.excerpt import Excerpt
 from triton_chaos.record.filters import Filter
 from triton_chaos.record.frames import Frame, frames
 from triton_chaos.record.requests import Request, requests
+from triton_chaos.record.responses import is_compressed
 from triton_chaos.record.scan import Scan
 from triton_chaos.record.timing import Timing
 from triton_chaos.report.rerun import rerun
-from triton_chaos.report.tables import BYTE, NUMBER, TEXT, TIME, Table, shortened
+from triton_chaos.report.tables import BYTE, NUMBER, TEXT, TIME, PackedTable, shortened
 from triton_chaos.wire.headers import Headers
 
 MOST_FRAMES = 2_000_000
@@ -75,12 +75,12 @@ def page_data(scan: Scan, *, show_secrets: bool) -> dict[str, Any]:
     return {**facts, "name": scan.path.resolve().name, "masked": not show_secrets, "tables": packed}
 
 
-def _frames(path: Path, policy: Policy) -> Table:
+def _frames(path: Path, policy: Policy) -> PackedTable:
     """Only the end of a long recording is decoded. A row that was forwarded holds two frames or more."""
     scan = Excerpt(path, None, last_rows=MOST_FRAMES // 2)
     where = {"t": TIME, "conn": NUMBER, "leg": BYTE, "stream": NUMBER, "client_stream": NUMBER}
     what = {"type": TEXT, "length": NUMBER, "fault": TEXT, "text": TEXT}
-    table = Table(MOST_FRAMES, **where, **what, **dict.fromkeys(_WINDOWS, NUMBER))
+    table = PackedTable(MOST_FRAMES, **where, **what, **dict.fromkeys(_WINDOWS, NUMBER))
     table.left_out = scan.since > (scan.first_traffic or 0)
 
     @lru_cache(maxsize=256)
@@ -112,12 +112,12 @@ def _frame_text(frame: Frame, policy: Policy) -> str:
     return " ".join([*frame.flags, *pairs])
 
 
-def _requests(scan: Scan, policy: Policy, timing: Timing) -> dict[str, Table]:
+def _requests(scan: Scan, policy: Policy, timing: Timing) -> dict[str, PackedTable]:
     """Also the messages of streams, by which the page tells whose frame is whose."""
     where = {"t": TIME, "conn": NUMBER, "stream": NUMBER, "latency": NUMBER, "first_response": NUMBER}
     what = dict.fromkeys(("method", "model", "id", "status", "error", "faults", "text"), TEXT)
-    table = Table(MOST_REQUESTS, **where, **what, responses=NUMBER, lost=BYTE)
-    messages = Table(MOST_FRAMES, t=TIME, lasted=NUMBER, conn=NUMBER, stream=NUMBER, asks=BYTE, id=TEXT)
+    table = PackedTable(MOST_REQUESTS, **where, **what, responses=NUMBER, lost=BYTE)
+    messages = PackedTable(MOST_FRAMES, t=TIME, lasted=NUMBER, conn=NUMBER, stream=NUMBER, asks=BYTE, id=TEXT)
     learn = learner(policy)
 
     def observe(step: Step) -> None:
@@ -162,10 +162,8 @@ def learner(policy: Policy) -> Callable[[Step], None]:
         learn_headers(call.response_headers or asked)
         headers = asked if kind == REQUEST else None if asked.endpoint else call.response_headers
         if message and headers:
-            compressed = message.compressed or headers.get("content-encoding").lower() in CODINGS
-            Editor(policy, asked, headers, kind != REQUEST).edit(
-                start := message.start, len(start), compressed
-            )
+            editor, start = Editor(policy, asked, headers, kind != REQUEST), message.start
+            editor.edit(start, len(start), is_compressed(message, headers))
 
     return learn
 
@@ -200,9 +198,11 @@ class _Story:
         self._policy = policy
         self._signalled, self._printed = math.inf, list[str]()
         """When the log last told of a fatal signal, and the stack that followed."""
-        self._log = Table(MOST_EVENTS, t=TIME, line=TEXT)
-        self._actions = Table(MOST_EVENTS, t=TIME, conn=NUMBER, stream=NUMBER, fault=TEXT, action=TEXT)
-        self._connections = Table(MOST_EVENTS, t=TIME, conn=NUMBER, closed=NUMBER, client=TEXT, reason=TEXT)
+        self._log = PackedTable(MOST_EVENTS, t=TIME, line=TEXT)
+        self._actions = PackedTable(MOST_EVENTS, t=TIME, conn=NUMBER, stream=NUMBER, fault=TEXT, action=TEXT)
+        self._connections = PackedTable(
+            MOST_EVENTS, t=TIME, conn=NUMBER, closed=NUMBER, client=TEXT, reason=TEXT
+        )
         self._open: dict[int, tuple[float, str]] = {}
         self._acted: Counter[str] = Counter()
         self._added: list[dict[str, Any]] = []
@@ -225,7 +225,7 @@ class _Story:
             case events.Note():
                 self._note(event)
 
-    def finish(self) -> dict[str, Table]:
+    def finish(self) -> dict[str, PackedTable]:
         for conn in list(self._open):
             self._close(conn, math.nan, "")
         return {"connections": self._connections, "actions": self._actions, "log": self._log}

@@ -35,7 +35,7 @@ class _Block(NamedTuple):
     packed: str
 
 
-class Table:
+class PackedTable:
     """Keeps the newest `most_rows` rows, or up to a block fewer."""
 
     def __init__(self, most_rows: int, /, **columns: str) -> None:

@@ -46,7 +46,7 @@ class _Trial(BaseModel):
     folder: Path | None
 
 
-class Tally(BaseModel):
+class ReleaseScore(BaseModel):
     """k of n on one release: an entry of results.json, or a finding of hunt.json."""
 
     triton: str | None = None
@@ -68,14 +68,14 @@ class Tally(BaseModel):
 
 
 class _Results(BaseModel):
-    results: list[Tally]
+    results: list[ReleaseScore]
 
 
 class _Hunt(BaseModel):
     triton: str | None = None
     triton_core: str | None = None
-    findings: list[Tally]
-    unconfirmed: list[Tally] = []
+    findings: list[ReleaseScore]
+    unconfirmed: list[ReleaseScore] = []
 
 
 @dataclass(frozen=True)
@@ -86,8 +86,8 @@ class Run:
     """Where its case.yaml is."""
     case: SavedCase
     repository: Path
-    tallies: list[Tally]
-    shown: Tally
+    tallies: list[ReleaseScore]
+    shown: ReleaseScore
     """The release of `recording`."""
     recording: Path
     finding: Finding
@@ -123,7 +123,7 @@ def read_run(path: Path, repository: Path | None = None) -> Run:
     return Run(folder, case, repository, tallies, shown, recording, (failures(ranked) or ranked)[0], others)
 
 
-_Parts = tuple[Path, list[Tally], Tally, Path, list[Path]]
+_Parts = tuple[Path, list[ReleaseScore], ReleaseScore, Path, list[Path]]
 
 
 def _of_repro(root: Path, asked: Path) -> _Parts:

@@ -3,10 +3,10 @@
 from triton_chaos.core.errors import InputError
 from triton_chaos.lab import releases
 from triton_chaos.lab.launch import Launcher
-from triton_chaos.lab.launchers.binary import Binary
-from triton_chaos.lab.launchers.command import Command
-from triton_chaos.lab.launchers.front_end import FrontEnd
-from triton_chaos.lab.launchers.wheel import Wheel
+from triton_chaos.lab.launchers.binary import BinaryLauncher
+from triton_chaos.lab.launchers.command import CommandLauncher
+from triton_chaos.lab.launchers.front_end import FrontEndLauncher
+from triton_chaos.lab.launchers.wheel import WheelLauncher
 from triton_chaos.lab.spec import ServerSpec
 
 
@@ -16,8 +16,8 @@ def launcher_for(spec: ServerSpec) -> Launcher:
     if spec.stop_command and not spec.command:
         raise InputError("a stop command needs a launch command")
     if spec.command is not None:
-        return Command(spec)
+        return CommandLauncher(spec)
     if spec.binary:
-        return Binary(spec)
+        return BinaryLauncher(spec)
     release = releases.lookup(spec.release or "")
-    return FrontEnd(spec) if release and release.core != release.number else Wheel(spec)
+    return FrontEndLauncher(spec) if release and release.core != release.number else WheelLauncher(spec)

@@ -1,7 +1,7 @@
 from triton_chaos.lab.launch import Launch, Launcher, Start, executable
 
 
-class Binary(Launcher):
+class BinaryLauncher(Launcher):
     """The user's own `tritonserver`, with the `backends` folder beside its `bin`, in the user's environment."""
 
     def check(self) -> None:

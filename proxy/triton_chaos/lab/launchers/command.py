@@ -11,7 +11,7 @@ _REQUIRED = ("grpc_port", "http_port")
 _PLACEHOLDERS = (*_REQUIRED, "metrics_port", "model_repository", "name", "tag", "args", "pause")
 
 
-class Command(Launcher):
+class CommandLauncher(Launcher):
     """Any command that stays in the foreground and prints the server's log, such as `docker run`."""
 
     def check(self) -> None:

@@ -7,7 +7,7 @@ from triton_chaos.lab.launch import Launch, Launcher, Start
 from triton_chaos.lab.pinned import conda_prefix
 
 
-class FrontEnd(Launcher):
+class FrontEndLauncher(Launcher):
     """A recent release's gRPC, HTTP and metrics front end, which Python runs on an older core and backend."""
 
     def check(self) -> None:

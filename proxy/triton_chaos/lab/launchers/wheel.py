@@ -2,7 +2,7 @@ from triton_chaos.lab.install import check_platform, install_release
 from triton_chaos.lab.launch import Launch, Launcher, Start
 
 
-class Wheel(Launcher):
+class WheelLauncher(Launcher):
     """A whole release, from NVIDIA's `nvidia-pytriton` wheel."""
 
     def launch(self, start: Start) -> Launch:

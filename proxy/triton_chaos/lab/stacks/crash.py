@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from triton_chaos.lab.log.errors import stable
 from triton_chaos.lab.log.failures import Crash
 from triton_chaos.lab.stacks.builds import Build, Origin, find_origin
-from triton_chaos.lab.stacks.frames import Frame, module_name, modules_in_maps, name_frame, steps_of
+from triton_chaos.lab.stacks.frames import NamedFrame, module_name, modules_in_maps, name_frame, steps_of
 
 
 class Trigger(NamedTuple):
@@ -94,7 +94,7 @@ def explain(
     return Explained(headline, evidence)
 
 
-def _trigger(crash: Crash, frames: Sequence[Frame], cancelled: Mapping[str, float]) -> str | None:
+def _trigger(crash: Crash, frames: Sequence[NamedFrame], cancelled: Mapping[str, float]) -> str | None:
     recent = {name: ago for name, ago in cancelled.items() if ago <= _SOON_AFTER and name in _TRIGGERS}
     if crash.signal not in _OF_MEMORY or not recent:
         return None
@@ -106,11 +106,11 @@ def _trigger(crash: Crash, frames: Sequence[Frame], cancelled: Mapping[str, floa
     return None if in_a_backend and not crash.lines else min(recent, key=recent.__getitem__)
 
 
-def _name(frame: Frame) -> str:
+def _name(frame: NamedFrame) -> str:
     return frame["function"] or frame["source"] or module_name(frame["module"])
 
 
-def _place(frames: Sequence[Frame]) -> str | None:
+def _place(frames: Sequence[NamedFrame]) -> str | None:
     """The innermost frame that has a name. The signal is left out: the same damage gives now one, now another."""
     name = next((_name(frame) for frame in frames if frame["function"] or frame["source"]), None)
     return name and f"crash in {name}"

@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from triton_chaos.lab.stacks.binary import Binary, open_binary
-from triton_chaos.lab.stacks.frames import Loaded, Role, Step, module_name
+from triton_chaos.lab.stacks.frames import FrameRole, Loaded, Step, module_name
 
 _PAGE = 4096
 _ENDS_IN_CALL = re.compile(rb"(?:\xe8.{4}|\xff[\x10-\x17\x50-\x57\x90-\x97\xd0-\xd7].{0,5})\Z", re.DOTALL)
-_CHANCE: dict[Role, float] = {"caller": 1 / 40, "faulted": 1 / 4}
+_CHANCE: dict[FrameRole, float] = {"caller": 1 / 40, "faulted": 1 / 4}
 """That a random byte of code follows a call, or starts an instruction."""
 _CHANCE_OF_ANCHOR = 1 / 256
 """That some page puts an address after one of the handler's calls, or at a printed symbol."""

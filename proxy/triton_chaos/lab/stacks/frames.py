@@ -10,7 +10,7 @@ from triton_chaos.lab.log.frames import PrintedFrame
 from triton_chaos.lab.stacks.binary import Binary, Place, open_binary
 from triton_chaos.lab.stacks.demangle import demangle, short_name
 
-Role = Literal["handler", "delivery", "faulted", "caller"]
+FrameRole = Literal["handler", "delivery", "faulted", "caller"]
 """Triton's signal handler, another frame that is there only because of the signal, and the crash's own."""
 
 _MAPPING = re.compile(r"^([0-9a-f]+)-[0-9a-f]+ \S+ 0+ \S+ \d+ +(/.*)$", re.MULTILINE)
@@ -18,7 +18,7 @@ _MAPPING = re.compile(r"^([0-9a-f]+)-[0-9a-f]+ \S+ 0+ \S+ \d+ +(/.*)$", re.MULTI
 
 class Step(NamedTuple):
     frame: PrintedFrame
-    role: Role
+    role: FrameRole
 
 
 class Loaded(NamedTuple):
@@ -26,7 +26,7 @@ class Loaded(NamedTuple):
     bias: int
 
 
-class Frame(TypedDict):
+class NamedFrame(TypedDict):
     module: str | None
     offset: int | None
     function: str | None
@@ -45,7 +45,7 @@ def steps_of(frames: Sequence[PrintedFrame]) -> list[Step]:
     """A signal handler's frames end with the C library's return from the signal. Then comes the one that faulted."""
     printer = frames[0].printer if frames else None
     if printer == "triton":
-        roles: dict[int | None, Role] = {0: "handler", 1: "delivery", 2: "faulted"}
+        roles: dict[int | None, FrameRole] = {0: "handler", 1: "delivery", 2: "faulted"}
         return [Step(frame, roles.get(frame.number, "caller")) for frame in frames]
     if printer == "gdb":
         returns = [at for at, frame in enumerate(frames) if frame.function == "<signal handler called>"]
@@ -90,7 +90,7 @@ def modules_in_maps(steps: Sequence[Step], maps: str) -> dict[str, Loaded]:
     return modules
 
 
-def name_frame(step: Step, modules: Mapping[str, Loaded]) -> Frame:
+def name_frame(step: Step, modules: Mapping[str, Loaded]) -> NamedFrame:
     frame, place = step.frame, Place()
     offset = None if frame.function else frame.offset
     loaded = modules.get(module_name(frame.module))
@@ -100,7 +100,7 @@ def name_frame(step: Step, modules: Mapping[str, Loaded]) -> Frame:
     if place.guess and module_name(frame.module) == "libc":
         place = Place(place.function)  # Its strings are those of checks that did not fail.
     function = place.function or (frame.function and short_name(demangle(frame.function))) or None
-    return Frame(
+    return NamedFrame(
         module=frame.module,
         offset=offset,
         function=function,
@@ -111,7 +111,7 @@ def name_frame(step: Step, modules: Mapping[str, Loaded]) -> Frame:
     )
 
 
-def describe_frame(frame: Frame) -> str:
+def describe_frame(frame: NamedFrame) -> str:
     """Such as `ModelInferHandler::Process (infer_handler.cc) tritonserver+0x1f00`. A guess has a question mark."""
     mark = "?" if frame["guess"] else ""
     hint = frame["function"] or (frame["hint"] and f'logs "{frame["hint"]}"{mark}')
