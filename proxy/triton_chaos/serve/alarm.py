@@ -12,7 +12,6 @@ import struct
 import sys
 import time
 from collections.abc import Callable
-from typing import Protocol
 
 LEAD_SECONDS = 50e-6
 """About what it takes from an alarm to the bytes on the wire."""
@@ -23,14 +22,8 @@ _TIMER_SPEC = struct.Struct("4l")
 _FARTHEST = 3600.0
 
 
-class Alarm(Protocol):
-    def set(self, when: float, exact: bool = False) -> None:
-        """Replaces the earlier setting. It may ring early, so the callback reads the clock."""
-
-    def close(self) -> None: ...
-
-
-def open_alarm(ring: Callable[[], None]) -> Alarm:
+def open_alarm(ring: Callable[[], None]) -> "PreciseAlarm | LoopAlarm":
+    """Its `set` replaces the earlier setting. It may ring early, so `ring` reads the clock."""
     if sys.platform == "linux":
         try:
             return PreciseAlarm(ring)

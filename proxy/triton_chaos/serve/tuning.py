@@ -15,7 +15,7 @@ def tune_process() -> None:
     # A full collection over the imports would stall the relay for milliseconds.
     gc.freeze()
     # By default one faulted call in 30 would meet a collection, which makes its timer some 300 µs late.
-    gc.set_threshold(10_000)
+    gc.set_threshold(5000)
     # By default the recorder's thread may keep a timer that is due waiting for 5 ms.
     sys.setswitchinterval(50e-6)
     # glibc would hand each recorded tensor's memory back to the kernel, and fault it in again for the next.

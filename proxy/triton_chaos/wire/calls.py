@@ -58,18 +58,6 @@ _NOT_INFERENCE = Tally()
 class RelayedRequest:
     """One request of a call in flight, with how far the server has answered it."""
 
-    __slots__ = (
-        "answered_at",
-        "envelope",
-        "hooks",
-        "id",
-        "model",
-        "responses",
-        "started",
-        "tally",
-        "withheld",
-    )
-
     def __init__(self, model: str | None, request_id: str, envelope: bytes, now: float, tally: Tally) -> None:
         self.model = model
         self.id = request_id

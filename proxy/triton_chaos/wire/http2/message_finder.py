@@ -210,11 +210,7 @@ class MessageFinder(Flow):
         if head is None or self.withheld:
             self.show(self._message(*found))
             if head is not None:
-                queue.add(
-                    MessagePart(
-                        bytes(head), len(head) if self._cutoff is None else min(len(head), self._cutoff)
-                    )
-                )
+                queue.add(MessagePart(bytes(head), len(head[: self._cutoff])))
         if not self.left:
             queue.seal()
 

@@ -73,11 +73,8 @@ class IdleClient:
             if stop > len(self._unread):
                 return
             if kind in (frames.SETTINGS, frames.PING) and not flags & frames.ACK:
-                self._say(
-                    frames.frame(
-                        kind, frames.ACK, 0, bytes(self._unread[9:stop] if kind == frames.PING else b"")
-                    )
-                )
+                echo = bytes(self._unread[9:stop]) if kind == frames.PING else b""
+                self._say(frames.frame(kind, frames.ACK, 0, echo))
             del self._unread[:stop]
 
     def writelines(self, pieces: Iterable[Bytes]) -> None:

@@ -15,10 +15,8 @@ def positions(reader: FrameReader) -> tuple[Position, Position]:
     sent = Position(
         reader.preface_pending, () if reader.blocks.reencoding else decoder.table, decoder.table_size
     )
-    received.initial_window, sent.initial_window = (
-        ledger.told[INITIAL_WINDOW_SIZE],
-        ledger.asked[INITIAL_WINDOW_SIZE],
-    )
+    received.initial_window = ledger.told[INITIAL_WINDOW_SIZE]
+    sent.initial_window = ledger.asked[INITIAL_WINDOW_SIZE]
     received.windows[0], sent.windows[0] = ledger.credit - ledger.owed, ledger.credit
     for flow in ledger.flows():
         if flow.id_in:
