@@ -49,6 +49,7 @@ def test_a_credential_goes_from_text_and_masking_again_changes_nothing(text):
         "client --token $TOKEN --header 'Authorization: Bearer ${KEY}'",
         "the fault abort:header=authorization:*** never fired: it saw no call",
         "status code=5, author: me",
+        "AssertionError: expected 3, got 4",
         'parameters { key: "threads" value: { string_value: "4" } }',
         "cancel:model=tokens,after=1..20",
     ],

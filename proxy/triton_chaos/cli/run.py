@@ -97,7 +97,7 @@ def command(
       triton-chaos-proxy --upstream localhost:8001 --fault bdp_storm
       triton-chaos-proxy --triton 2.51 --fault cancel:after=1..20
 
-    It exits with 1 after a finding, and otherwise with 3 if a fault never fired.
+    It exits with 1 after a finding, and otherwise with 3 if a fault never fired or a check could not tell.
 
     Each option can also come from the environment: TRITON_CHAOS_ADMIN_TOKEN for --admin-token.
     """

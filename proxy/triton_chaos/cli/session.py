@@ -1,5 +1,6 @@
 """Keeps a proxy running until a signal ends it, with a status line on a terminal and a summary at the end."""
 
+import asyncio
 import contextlib
 import logging
 import shutil
@@ -22,23 +23,32 @@ from triton_chaos.record.lines import timing_lines
 from triton_chaos.record.summary import recent_timing
 from triton_chaos.serve.proxy import ChaosProxy
 from triton_chaos.serve.tuning import tune_process
+from triton_chaos.watch.probes import accepts
 
 log = logging.getLogger(__name__)
 _CLEAR_LINE = "\r\x1b[K"
 
 
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, after which there may be no time for a last look."""
+
+
 def serve(proxy: ChaosProxy, summary_path: Path | None) -> int:
     """Returns the exit status."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, _terminate)
     signal.signal(signal.SIGINT, signal.default_int_handler)
     allow_many_sockets()
     with _upstream(proxy), contextlib.ExitStack() as running:
         proxy.start()
         running.callback(proxy.stop)
         with contextlib.suppress(KeyboardInterrupt):
-            tune_process()
-            _announce(proxy)
-            _wait(proxy)
+            try:
+                tune_process()
+                _announce(proxy)
+                _wait(proxy)
+            except KeyboardInterrupt as stop:
+                if not isinstance(stop, _Terminated):
+                    _judge_at_rest(proxy)
         # A second signal must not cut the recording short.
         signal.signal(signal.SIGINT, signal.SIG_IGN)
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -47,6 +57,7 @@ def serve(proxy: ChaosProxy, summary_path: Path | None) -> int:
         with contextlib.suppress(ChaosError):  # A recording that is gone must not cost the summary too.
             summary["timing"] = recent_timing(Path(recording["path"]))
     doubts = unproven(summary["faults"], in_rounds=True)
+    doubts += [answer for answer in proxy.check() if answer.verdict == "unknown"]
     lines = [*summary_lines(summary), *str(CouldNotTell(doubts)).splitlines()]
     try:
         if summary_path is not None:
@@ -56,6 +67,17 @@ def serve(proxy: ChaosProxy, summary_path: Path | None) -> int:
     if failures(proxy.findings):
         return ServerFailure.exit_status
     return CouldNotTell.exit_status if doubts else 0
+
+
+def _terminate(*_: object) -> None:
+    raise _Terminated
+
+
+def _judge_at_rest(proxy: ChaosProxy) -> None:
+    """A server that its owner has stopped first is not lost."""
+    if proxy.summary()["requests"] and asyncio.run(accepts(proxy.server)):
+        log.info("the checks judge the run; Ctrl-C again skips that")
+        proxy.check()
 
 
 def summary_lines(summary: dict[str, Any]) -> Iterator[str]:
@@ -77,7 +99,10 @@ def summary_lines(summary: dict[str, Any]) -> Iterator[str]:
         title = "Advice" if finding["advice"] else "Finding"
         yield f"{title} at {finding['t']:.3f} s, {finding['kind']}: {finding['message']}"
     if not summary["findings"]:
-        yield "No findings"
+        unjudged = summary["requests"] and not summary["checks"]
+        yield "No findings" + ", but answers and leaks are judged only at Ctrl-C, with the server up" * bool(
+            unjudged
+        )
     if recording := summary["recording"]:
         losses = [
             f"{name.replace('_', ' ')} {value}" for name, value in recording.items() if _is_loss(name, value)

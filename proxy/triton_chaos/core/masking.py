@@ -25,7 +25,7 @@ _DEEPEST = 64
 
 _SECRET_NAME = re.compile(
     r"auth(?!or(?:s|ity)?\b)|cookie|token(?!s|i[sz]er)|secret|passw|passphrase|credential|signature|session"
-    r"|api.?key|access.?key|private.?key|jwt|bearer|csrf|xsrf|oidc|assertion|client.?cert"
+    r"|api.?key|access.?key|private.?key|jwt|bearer|csrf|xsrf|oidc|assertion(?!error)|client.?cert"
     r"|(?:^|[-_.])(?:key|sig|pwd|pass|otp)(?:$|[-_.])"
     # Triton's restricted protocols and APIs are unlocked by headers.
     r"|^triton-grpc-protocol-",

@@ -280,7 +280,7 @@ class ChaosProxy:
         await server.listen(self._listen, self.tls, lambda: self._begin(server, grpc, http))
 
     async def _begin(self, server: ProxyServer, grpc: Address, http: Address | None) -> None:
-        if self.record is not False:
+        if self.record not in (False, None):
             server.record(self._recorder(server, grpc, http))
         if self._scenario is not None:
             self._scenario.play(server.injector)
