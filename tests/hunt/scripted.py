@@ -1,5 +1,6 @@
 """A hunt whose server is a function, on a clock of its own."""
 
+from dataclasses import replace
 from random import Random
 
 from triton_chaos.clients.client import Counts
@@ -82,10 +83,15 @@ class Scripted:
             {"CANCELLED": 1} if experiment.fault_names & {"cancel", "abort", "disconnect", "deadline"} else {}
         )
         (folder := self.folder / str(len(self.experiments))).mkdir()
-        return ScriptedOutcome(
+        outcome = ScriptedOutcome(
             experiment=experiment, seed=seed, folder=folder, findings=findings, faults=statuses, requests=1,
             counts=[Counts(errors=errors)] * len(experiment.clients), sites=self.sites,
         )  # fmt: skip
+        return replace(outcome, **self.more(experiment))
+
+    def more(self, experiment):
+        """Other fields of the outcome."""
+        return {}
 
     def finding(self, kind, bug="", *, t):
         evidence = {"signature": f"{kind} {self.dice.choice('AAB')}", "bug": f"{kind}/{bug}"}

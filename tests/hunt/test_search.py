@@ -1,12 +1,18 @@
 """Searching, confirming and shrinking, against servers whose bugs are known."""
 
 import itertools
+import sys
 from dataclasses import replace
 from typing import NamedTuple
 
 import pytest
 
-from tests.hunt.scripted import Scripted, subject
+from tests.hunt.scripted import SERVER, Scripted, subject
+from triton_chaos.clients.client import Counts
+from triton_chaos.clients.command import Command
+from triton_chaos.core.findings import Answer
+from triton_chaos.experiment.experiment import Experiment
+from triton_chaos.hunt.space import Subject
 from triton_chaos.inject.spec import FaultSpec
 
 
@@ -142,13 +148,13 @@ def test_traffic_that_hangs_now_and_then_by_itself_is_still_searched_for_crashes
     assert names_in(Scripted(tmp_path, server, budget=900).hunt()) == [[], ["latency"]]
 
 
-def test_a_server_that_answers_when_given_longer_has_not_hung(tmp_path):
+def test_a_hang_that_does_not_outlast_a_longer_wait_is_a_doubt_and_no_finding(tmp_path):
     def slow(plan, _):
         return "stuck_model" if "burst" in plan.fault_names and plan.checks.stall_after < 5 else None
 
     result = Scripted(tmp_path, slow).hunt()
     assert result.unconfirmed
-    assert (result.findings, result.exit_status) == ([], 0)
+    assert (result.findings, result.exit_status) == ([], 3)
 
 
 def test_a_crash_that_never_comes_again_is_kept_as_a_doubt(tmp_path):
@@ -166,6 +172,21 @@ def test_a_bug_that_is_already_found_is_not_looked_into_again(tmp_path):
     hunt.search.attempt(replace(subject().choices[0], faults=("deadline",)))
     hunt.search.investigate()
     assert (len(hunt.experiments) - before, len(hunt.result.findings)) == (1, 1)
+
+
+def test_a_check_that_passed_one_model_does_not_vouch_for_another(tmp_path):
+    hunt = Scripted(tmp_path, lambda *_: None, budget=100)
+    hunt.more = lambda plan: {
+        "answers": [Answer("own", "unknown" if "b over" in plan.traffic else "passed", "no log")]
+    }
+    assert hunt.hunt(subject("a"), subject("b")).doubts == ["own: no log"]
+
+
+def test_a_client_command_that_fails_once_the_faults_are_gone_is_no_pass(tmp_path):
+    hunt = Scripted(tmp_path, lambda *_: None, budget=100)
+    hunt.more = lambda plan: {"counts": [Counts(last_run_failed="abort" in plan.fault_names)]}
+    [doubt] = hunt.hunt(Subject([Experiment(SERVER, (Command(sys.executable),))], frozenset({"grpc"}))).doubts
+    assert "abort" in doubt and "failed after the faults" in doubt
 
 
 def test_advice_is_no_failure(tmp_path):

@@ -15,15 +15,24 @@ from tests.support.cli import wait_until
 from triton_chaos import ChaosProxy, TritonServer, Watch
 from triton_chaos.clients.inputs import Input
 from triton_chaos.clients.run import ClientRun
-from triton_chaos.clients.workload import Workload
+from triton_chaos.clients.workload import Expect, Workload
 from triton_chaos.endpoints import ENDPOINTS
 from triton_chaos.endpoints.endpoint import Inference, Values
 from triton_chaos.lab.server import Server
 from triton_chaos.record.baseline import baseline_of
+from triton_chaos.record.exchanges import Exchanges
 
 pytestmark = pytest.mark.real_triton
 KINDS = ("wrong_answer", "unfinished_request")
-PLANTED = ["crossed_tokens", "leftover_tokens", "lost_final", "second_final", "leaked_slots", "stop_word"]
+PLANTED = [
+    "crossed_tokens",
+    "leftover_tokens",
+    "lost_final",
+    "second_final",
+    "leaked_slots",
+    "stop_word",
+    "off_by_one",
+]
 twins = pytest.mark.parametrize("twin", ["", "_twin"], ids=["planted", "twin"])
 SEQUENCE_IDS = itertools.count(1)
 
@@ -103,6 +112,45 @@ def test_answers_that_change_after_faults_beside_a_control(server, tmp_path, twi
     assert [("gave another answer" in each.message, each.advice) for each in findings] == [(True, False)] * (
         not twin
     )
+
+
+def add(proxy, model, *numbers, calls, **fields):
+    workloads = [
+        Workload(
+            kind="grpc_stream", model=model, calls=calls, inputs=[{"name": "X", "datatype": "INT32", "data": [x]}],
+            **fields,
+        )
+        for x in numbers
+    ]  # fmt: skip
+    with ClientRun(workloads, Server(proxy.grpc_address), 60) as clients:
+        clients.wait()
+
+
+@twins
+def test_a_server_that_never_agreed_with_its_control_is_no_pass(server, tmp_path, twin):
+    model = f"off_by_one{twin}"
+    with ChaosProxy(server, record=tmp_path / "control") as control:
+        add(control, model, 1, 2, calls=10)
+        assert found(control) == []
+    baseline = control.baseline["wrong_answer"]
+    baseline.server = "another"
+    with ChaosProxy(server, record=tmp_path / "r", control=control.baseline) as proxy:
+        with proxy.fault("cancel:delay=15ms"):
+            add(proxy, model, 1, calls=8, pause="60ms")
+        add(proxy, model, 1, calls=10)
+        verdicts = {each.check: each.verdict for each in proxy.check()}
+    assert verdicts["wrong_answer"] == ("passed" if twin else "unknown")
+    assert baseline.lone_answer(Exchanges(tmp_path / "r").all) == {"Y": [2]}
+    assert baseline.lone_answer(Exchanges(tmp_path / "control").all) == {}
+
+
+@pytest.mark.parametrize(("model", "wrong"), [("off_by_one_twin", True), ("absent", False)])
+def test_an_answer_in_place_of_an_expected_error(server, tmp_path, model, wrong):
+    expect = Expect(error="unknown model")
+    control = {"wrong_answer": baseline_of(expected=[expect])}
+    with ChaosProxy(server, record=tmp_path / "r", control=control) as proxy:
+        add(proxy, model, 1, calls=2, expect=expect)
+        assert ["should get an error" in each.message for each in found(proxy)] == [True] * wrong
 
 
 def test_a_model_that_samples_and_tells_the_time_is_not_blamed(proxy):

@@ -175,7 +175,7 @@ class Workload(BaseModel):
         headers |= _checked_headers(
             {name: _VARIABLE.sub(_from_environment, value) for name, value in self.headers.items()}
         )
-        if expect and (expect.outputs or expect.responses is not None):
+        if expect:
             headers[EXPECT_HEADER] = expect.key
         calls = Calls(
             kind=self.kind,

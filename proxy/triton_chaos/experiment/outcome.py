@@ -77,17 +77,10 @@ class Outcome:
     @property
     def unseen(self) -> str | None:
         """What the clients or the checks failed to show. A fault that fired may itself be why a call failed."""
+        if self.client_failure:
+            return self.client_failure
         unfaulted = not self.fired
         for client, counts in zip(self.experiment.clients, self.counts, strict=True):
-            if isinstance(client, Command) and (
-                (counts.last_run_failed and not self.server_ended) or (unfaulted and counts.errors)
-            ):
-                runs = (
-                    f"in {counts.calls - counts.ok} of {counts.calls} runs"
-                    if unfaulted
-                    else "after the faults"
-                )
-                return f"{client.label} failed {runs}{counts.first_error}"
             if unfaulted and not self.requests:
                 return f"no inference request reached the proxy{counts.first_error}"
             if unfaulted and counts.calls and not (counts.ok or counts.responses):
@@ -95,6 +88,16 @@ class Outcome:
         return next(
             (f"{each.check}: {each.reason}" for each in self.answers if each.verdict == "unknown"), None
         )
+
+    @property
+    def client_failure(self) -> str | None:
+        """Of a user's command, in a run that no fault touched."""
+        for client, counts in zip(self.experiment.clients, self.counts, strict=True):
+            if isinstance(client, Command) and counts.errors and not self.fired:
+                return f"{client.label} failed in {counts.calls - counts.ok} of {counts.calls} runs{counts.first_error}"
+            if isinstance(client, Command) and counts.last_run_failed and not self.server_ended:
+                return f"{client.label} failed after the faults{counts.first_error}"
+        return None
 
     def seconds_until(self, finding: Finding | None) -> float:
         """From the start of the traffic to that finding, or else to the end of the faults."""

@@ -63,7 +63,7 @@ class Series:
             outcome, symptom, calls, self._keep(outcome, (release, arm, outcome.verdict, not symptom))
         )
         (result.controls if arm == "control" else result.trials).append(run)
-        verdict = {"unknown": "could not tell"}.get(outcome.verdict, outcome.verdict)
+        verdict = {"unknown": "could not tell", "other": "failure"}.get(outcome.verdict, outcome.verdict)
         said = run.signature or outcome.doubt
         what = f"{verdict} after {run.seconds:.1f} s" + (f": {said}" if said else "")
         log.info("%s", safe(f"{experiment.server.label or release} {arm} {number} of {total}: {what}"))

@@ -4,13 +4,16 @@ import logging
 import re
 import shutil
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from triton_chaos.clients.workload import Expect, Workload
 from triton_chaos.core.errors import ChaosError
 from triton_chaos.core.folders import keep_out_of_git
 from triton_chaos.core.masking import mask_text, safe
 from triton_chaos.experiment.case_writer import write_case
+from triton_chaos.experiment.experiment import Experiment
+from triton_chaos.experiment.outcome import Outcome
 from triton_chaos.hunt.investigation import Investigation
 from triton_chaos.hunt.merge import free_name
 from triton_chaos.hunt.output import save
@@ -18,6 +21,7 @@ from triton_chaos.hunt.regression import regression_test
 from triton_chaos.hunt.result import CASE, HuntFinding, HuntResult, Part
 from triton_chaos.inject.scenario import write_scenario
 from triton_chaos.lab.spec import ServerSpec
+from triton_chaos.record.exchanges import Exchanges
 from triton_chaos.report import write_report
 
 log = logging.getLogger(__name__)
@@ -44,6 +48,8 @@ class FindingFolders:
             shutil.copyfile(server_log, files["server_log"])
         write_scenario(files["scenario"], map(mask_text, found.faults), evidence.seed, safe(found.signature))
         fatal = investigation.failure.fatal
+        if found.kind == "wrong_answer":
+            experiment = _expecting_its_answer(experiment, evidence)
         case = write_case(
             files["case"],
             experiment.longer(_LONGER if fatal else 1),
@@ -104,3 +110,13 @@ class FindingFolders:
             name=free_name(re.sub(r"[^A-Za-z0-9]+", "-", words)[:100], self.out),
             rerun=[*self._arguments(), CASE],
         )
+
+
+def _expecting_its_answer(experiment: Experiment, evidence: Outcome) -> Experiment:
+    """The hunt learned from other requests too, which the case leaves out."""
+    workload, baseline = experiment.clients[0], (evidence.baseline or {}).get("wrong_answer")
+    if not (baseline and isinstance(workload, Workload)) or workload.expect or len(experiment.clients) > 1:
+        return experiment
+    outputs = baseline.lone_answer(Exchanges(evidence.folder).all)
+    expecting = workload.model_copy(update={"expect": Expect(outputs=outputs)}) if outputs else workload
+    return replace(experiment, clients=(expecting,))

@@ -66,7 +66,9 @@ def merge(results: dict[Path, HuntResult], out: Path) -> HuntResult:
         for name, checked in part.checks.items():
             told = merged.checks.setdefault(name, Checked())
             told.passed += checked.passed
-            told.unknown, told.reason = told.unknown + checked.unknown, checked.reason or told.reason
+            told.unknown += checked.unknown
+        for subject, reason in part.unseen.items():
+            merged.take_unseen(subject, reason)
         for advice in part.advice:
             merged.take_advice(advice)
     merged.covered = min(merged.covered, merged.planned)

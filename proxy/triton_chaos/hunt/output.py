@@ -51,6 +51,8 @@ def result_lines(result: HuntResult, out: Path) -> Iterator[str]:
     yield f"{headline[result.verdict]} after {trials}, in {result.seconds:.0f} s with seed {result.seed}{ending}"
     if result.ended == "budget" and result.exit_status == 0:
         yield "A rare race can outlast a trial. To look closer: --fault NAME, and a longer --trial-time and --budget"
+    if result.ended != "merged" and result.shards != ["0/1"]:
+        yield "One shard is no verdict on the whole search: hunt --merge gives that"
     yield f"Results: {out}"
 
 

@@ -135,8 +135,6 @@ class Checked(BaseModel):
 
     passed: int = 0
     unknown: int = 0
-    reason: str = ""
-    """Why it could not tell, the last time."""
 
 
 class HuntResult(BaseModel):
@@ -160,6 +158,8 @@ class HuntResult(BaseModel):
     """The trials of the search on each, in which a fault fired."""
     faults: dict[str, Tried] = {}
     checks: dict[str, Checked] = {}
+    unseen: dict[str, str] = {}
+    """By check and model: why it could not tell. Empty once it has passed that model."""
     planned: int = 0
     covered: int = 0
     """Pairs of traffic and a fault's variant: how many there are, and how many were tried."""
@@ -177,15 +177,11 @@ class HuntResult(BaseModel):
 
     @property
     def doubts(self) -> list[str]:
-        """A hang that did not come again was most likely a busy machine. A crash is a crash."""
-        open_ones = [
-            each for each in self.unconfirmed if each.kind != "hang" or each.reproduced or not each.trials
-        ]
         doubts = self.problems + [
-            f"an unconfirmed {each.kind} under {each.cause} ({each.counts})" for each in open_ones
+            f"an unconfirmed {each.kind} under {each.cause} ({each.counts})" for each in self.unconfirmed
         ]
         doubts += dict.fromkeys(f"a suspected {each.kind} on {each.traffic}" for each in self.suspected)
-        doubts += [f"{name}: {each.reason}" for name, each in self.checks.items() if not each.passed]
+        doubts += [reason for reason in self.unseen.values() if reason]
         return doubts + ([] if self.findings else self._gaps())
 
     def _gaps(self) -> list[str]:
@@ -196,7 +192,7 @@ class HuntResult(BaseModel):
             return []
         models: Counter[str] = Counter()
         for label, count in self.traffic.items():
-            models[label.rpartition(" over ")[0] or label] += count
+            models[model_of(label)] += count
         untried = [name for name, each in self.faults.items() if not each.trials]
         gaps = [f"no fault fired on {model}" for model, count in models.items() if not count]
         return gaps + [
@@ -218,12 +214,15 @@ class HuntResult(BaseModel):
         if all((each.signature, each.traffic) != (advice.signature, advice.traffic) for each in self.advice):
             self.advice.append(advice)
 
-    def take_answer(self, answer: Answer) -> None:
-        checked = self.checks.setdefault(answer.check, Checked())
-        if answer.verdict == "passed":
-            checked.passed += 1
-        else:
-            checked.unknown, checked.reason = checked.unknown + 1, answer.reason
+    def take_answer(self, answer: Answer, traffic: str) -> None:
+        checked, passed = self.checks.setdefault(answer.check, Checked()), answer.verdict == "passed"
+        checked.passed, checked.unknown = checked.passed + passed, checked.unknown + (not passed)
+        self.take_unseen(
+            f"{answer.check} on {model_of(traffic)}", "" if passed else f"{answer.check}: {answer.reason}"
+        )
+
+    def take_unseen(self, subject: str, reason: str) -> None:
+        self.unseen[subject] = self.unseen.get(subject, reason) and reason
 
     def to_json(self, out: Path) -> str:
         listed = {
@@ -231,6 +230,10 @@ class HuntResult(BaseModel):
         }
         told = {"verdict": self.verdict, "doubts": self.doubts, "folder": str(out)}
         return safe_json(self.model_dump() | listed | told)
+
+
+def model_of(traffic: str) -> str:
+    return traffic.rpartition(" over ")[0] or traffic
 
 
 def add_finding(findings: list[HuntFinding], new: HuntFinding) -> HuntFinding | None:

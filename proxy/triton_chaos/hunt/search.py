@@ -183,7 +183,9 @@ class Search:
         if outcome.fired and not outcome.failures:
             for answer in outcome.answers:
                 if answer.verdict in ("passed", "unknown"):
-                    result.take_answer(answer)
+                    result.take_answer(answer, experiment.traffic)
+            if failed := outcome.client_failure:
+                result.take_unseen("the client command", f"under {' + '.join(outcome.fired)}, {failed}")
         return outcome
 
     def notice(self, outcome: Outcome) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import logging
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -32,6 +32,7 @@ from triton_chaos.wire.runtime import Runtime
 log = logging.getLogger(__name__)
 _LEAST_PATIENCE, _MOST_PATIENCE = 6.0, 30.0
 _CASE_ATTEMPTS = 3
+_LEARNING_SECONDS = 4.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,6 +108,11 @@ class Hunt:
         )
 
     def _repeat_case(self, search: Search) -> None:
+        if (
+            self.base.faults and "wrong_answer" not in self.base.checks.skip_checks
+        ):  # It learns from a control.
+            brief = replace(self.base.control, seconds=min(self.base.seconds, _LEARNING_SECONDS))
+            search.attempt(brief, "control")
         for _ in range(min(self.measurements, _CASE_ATTEMPTS)):
             outcome = search.attempt(self.base)
             if outcome.failures:

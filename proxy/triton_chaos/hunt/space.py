@@ -26,6 +26,7 @@ from typing import Any, NamedTuple
 from triton_chaos.core.errors import InputError
 from triton_chaos.experiment.experiment import Experiment, fault_names
 from triton_chaos.hunt.pauses import AFTER_RESPONSES, PAUSE
+from triton_chaos.hunt.result import model_of
 from triton_chaos.inject.catalogue import all_faults, find_fault
 from triton_chaos.inject.fault import BaseFault
 from triton_chaos.inject.params import Range
@@ -146,7 +147,7 @@ class Space:
 
     def experiments(self, subjects: Sequence[Subject]) -> Iterator[tuple[Subject, Experiment]]:
         """Ends only when no fault is left that could show something new."""
-        first = max(_OPEN_AT_ONCE, len({each.label.rpartition(" over ")[0] for each in subjects}))
+        first = max(_OPEN_AT_ONCE, len({model_of(each.label) for each in subjects}))
         decks = [
             self._hands(each, place < first) for place, each in enumerate(subjects) if self._suited(each)
         ]

@@ -43,6 +43,8 @@ class Expected(Protocol):
     @property
     def key(self) -> str: ...
     @property
+    def error(self) -> str | None: ...
+    @property
     def outputs(self) -> Mapping[str, Any]: ...
     @property
     def responses(self) -> int | None: ...
@@ -105,12 +107,26 @@ class Baseline:
         """The output in which it is not what its workload expects, and how."""
         if not (expected := self.expected.get(exchange.call.request_headers.get(EXPECT_HEADER))):
             return None
+        if expected.error:
+            return "the status", "it succeeded, though it should get an error"
         if exchange.readable and expected.responses not in (None, len(exchange.outputs)):
             return "responses", f"{len(exchange.outputs)} responses, and not {expected.responses}"
         for name, values in expected.outputs.items() if exchange.readable and exchange.outputs_whole else ():
             if difference := _array_difference(name, as_array(list(values)), _joined(exchange.values(name))):
                 return name, _in_words(difference).replace("recorded", "and not")
         return None
+
+    def lone_answer(self, run: Iterable[Exchange]) -> dict[str, list[Any]]:
+        """If all of a run's requests are alike: each output that is known to be one steady value.
+
+        A control of those requests alone could not tell such an output from a counter.
+        """
+        alike = {each.key: each for each in run if each.sound and each.outputs_whole}
+        if len(alike) != 1:
+            return {}
+        [exchange] = alike.values()
+        known = {name: _joined(self.answers[exchange.key].get(name, ())) for name in self._steady(exchange)}
+        return {name: values.tolist() for name, values in known.items() if values.size == 1}
 
     def _steady(self, exchange: Exchange) -> list[str]:
         names = self.answers[exchange.key].keys() | exchange.names if exchange.key in self.answers else ()

@@ -47,6 +47,8 @@ class ChangedAnswers:
         self._same_server, baseline.server = not baseline.answers or baseline.server == server, server
         self._rows: dict[tuple[str | None, str], _Rows] = defaultdict(list)
         self.compared = 0
+        self.unexplained: list[str] = []
+        """The outputs that differ on a server which never agreed, and so may have other random weights."""
         for exchange in run:
             early = exchange.last_t < faults_from
             # Only a control has the same traffic, so only it can vouch for inputs that were recorded in part.
@@ -102,7 +104,7 @@ class ChangedAnswers:
             if self._faults_from <= row[0].last_t < self._reloaded_at and repeats[row[0].key]
         ]
         changed = [(exchange, change) for exchange, change in rows if change]
-        if not changed or not (self._same_server or self._agreed_once(changed[0][0].model, name)):
+        if not changed:
             return None
         asked, wrong = (Counter(exchange.key for exchange, _ in each) for each in (rows, changed))
         # Fisher's test, key by key: the chance that all of the changes fall after the faults.
@@ -115,6 +117,9 @@ class ChangedAnswers:
         if log_chance > math.log(_CHANCE_FOR_ADVICE) or before < _ENOUGH_REPEATS:
             return None
         first, change = changed[0]
+        if not (self._same_server or self._agreed_once(first.model, name)):
+            self.unexplained.append(f"{name} of model {first.model!r}")
+            return None
         message = (
             f"gave another answer to {len(changed)} of {len(rows)} untouched requests, after the same one "
             f"{before} times before the faults: {change.extent}"

@@ -42,6 +42,11 @@ class WrongAnswer(Checker):
         self.learned = answers.baseline
         if history.up_to_date:
             await self._look_for_lasting_errors(history, faults_from)
+        if answers.unexplained:
+            return self.unknown(
+                f"{answers.unexplained[0]} differs from the control's, but this server gave no answer before the "
+                "faults. Give a fault skip=1, or the workload an expect"
+            )
         limit = "" if history.whole else f", among the {len(history.all)} requests that were read"
         if answers.compared or answers.baseline.expected:
             return self.passed(f"{answers.compared} answers were compared with earlier ones{limit}")
