@@ -35,8 +35,6 @@ _CLEAN_UP_SECONDS = 15.0
 """How long it gets after its ports have closed, since a stop command may have to run first."""
 _LOG_SECONDS = 0.5
 """How long the log of a server elsewhere gets to catch up."""
-_COARSE_CLOCK = 0.02
-"""How far the time of a file, and so of a signal in the log, can lag."""
 _MOST_CUT_OFF = 10_000
 _DESCRIPTORS_FOR_PROBES = 16
 
@@ -204,7 +202,7 @@ class Liveness:
             from triton_chaos.lab.stacks.crash import explain
 
             at = self._first_sign()
-            times = (each for each in self._run.abandoned.times if self.began < each[0] <= at + _COARSE_CLOCK)
+            times = (each for each in self._run.abandoned.times if self.began < each[0] <= at)
             cancelled = {name: max(0.0, at - when) for when, name in times}
             headline, evidence = await asyncio.to_thread(
                 explain, crash, maps=self._server.maps, cancelled=cancelled

@@ -1,3 +1,6 @@
+import os
+import time
+
 import pytest
 
 from triton_chaos.lab.log.follow import LogFollower
@@ -58,3 +61,12 @@ def test_the_past_can_be_skipped(path):
     append(path, "new\n")
     assert list(follower.lines()) == ["new"]
     follower.close()
+
+
+def test_a_line_never_seems_older_than_it_is(path, follower, monkeypatch):
+    append(path, "one\n")
+    list(follower.lines())
+    written, stamped = 1000.008, 1000.0  # Two ticks at 250 Hz.
+    os.utime(path, (stamped, stamped))
+    monkeypatch.setattr(time, "time", lambda: written + 0.1)
+    assert 0.05 < follower.age() <= 0.1

@@ -9,6 +9,8 @@ from typing import BinaryIO
 _CHUNK = 1 << 18
 _LONGEST_LINE = 1 << 16
 _REMEMBERED = 64
+_FILE_CLOCK_LAG = 0.02
+"""A file's time is up to two of the kernel's ticks behind the clock."""
 
 
 def read_tail(path: Path, size: int = _CHUNK) -> str:
@@ -59,8 +61,10 @@ class LogFollower:
             yield from self._flush()
 
     def age(self) -> float:
-        """Seconds since the file was last written."""
-        return max(0.0, time.time() - os.fstat(self._file.fileno()).st_mtime) if self._file else 0.0
+        """Seconds since the file was last written, at the least. So no line seems older than its cause."""
+        if self._file is None:
+            return 0.0
+        return max(0.0, time.time() - os.fstat(self._file.fileno()).st_mtime - _FILE_CLOCK_LAG)
 
     def close(self) -> None:
         if self._file:
