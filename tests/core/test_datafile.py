@@ -4,25 +4,27 @@ from typing import Annotated, Any, Literal
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from pydantic import BaseModel
 
-from triton_chaos.core.datafile import WORDS, Time, load_file
+from triton_chaos.core.datafile import load_file
 from triton_chaos.core.errors import InputError
+from triton_chaos.core.fields import Many, Open, Section, Time, Words, any_case
+
+Kind = Literal["grpc_unary", "http"]
 
 
-class Step(BaseModel):
+class Step(Section):
     name: str
     wait: Time = 0.0
 
 
-class Sample(BaseModel):
+class Sample(Section):
     version: int = 1
     release: str = ""
     max_calls: int = 0
-    kind: Literal["grpc_unary", "http"] = "http"
-    parameters: dict[str, Any] = {}
-    steps: list[Step] = []
-    releases: Annotated[list[str], WORDS] = []
+    kind: Annotated[Kind, any_case(Kind)] = "http"
+    parameters: dict[str, Open[Any]] = {}
+    steps: Many[Step] = []
+    releases: Words[str] = []
 
 
 CLEAN = "release: a\nmax_calls: 3\nkind: grpc_unary\nsteps:\n  - name: é\n    wait: 50ms\n"

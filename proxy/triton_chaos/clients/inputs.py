@@ -8,26 +8,26 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
+from triton_chaos.core.fields import Many, Open, Section, any_case
 from triton_chaos.endpoints.endpoint import Values
 
 Datatype = Literal[
     "BOOL", "UINT8", "UINT16", "UINT32", "UINT64", "INT8", "INT16", "INT32", "INT64",
     "FP16", "BF16", "FP32", "FP64", "BYTES",
 ]  # fmt: skip
+Elements = Open[Many[bool | int | float | str]]
 _WORDS = ["red", "green", "blue", "cyan", "pink", "grey"]
 
 
-class Input(BaseModel):
+class Input(Section):
     """A tensor: `data` in row-major order, one value for every element, or else values drawn from `seed`."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
     name: str = Field(min_length=1)
-    datatype: Datatype
-    shape: list[Annotated[int, Field(ge=0, lt=2**63)]] = [1]
-    data: list[bool | int | float | str] | None = None
+    datatype: Annotated[Datatype, any_case(Datatype)]
+    shape: Many[Annotated[int, Field(ge=0, lt=2**63)]] = [1]
+    data: Elements | None = None
     seed: int = Field(default=0, ge=0)
     words: int = Field(default=1, ge=1, le=100_000)
     """How many are drawn for each element of BYTES."""

@@ -4,33 +4,30 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from triton_chaos.clients.inputs import Input
 from triton_chaos.clients.workload import Expect, Headers, Parameter
 from triton_chaos.core.errors import unknown
+from triton_chaos.core.fields import Many, Open, Section
 
 _TENSOR_KEYS = ("shape", "data", "datatype", "seed", "words")
 _DATATYPES = {bool: "BOOL", int: "INT64", float: "FP32", str: "BYTES"}
 
 
-class Sample(BaseModel):
+class Sample(Section):
     """One request. An input is a value, nested lists, or `{shape: [...], data: [...]}`."""
 
-    model_config = ConfigDict(extra="forbid", hide_input_in_errors=True)
-
-    inputs: dict[str, Any] = {}
+    inputs: dict[str, Open[Any]] = {}
     parameters: dict[str, Parameter] = {}
     headers: Headers = Field(default={}, repr=False)
     expect: Expect | None = None
 
 
-class Samples(BaseModel):
+class Samples(Section):
     """The file of samples."""
 
-    model_config = ConfigDict(extra="forbid")
-
-    models: dict[str, list[Sample]] = {}
+    models: dict[str, Many[Sample]] = {}
 
 
 class Slot(NamedTuple):

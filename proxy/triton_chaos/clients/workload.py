@@ -9,18 +9,17 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     PlainSerializer,
     model_validator,
 )
 
-from triton_chaos.clients.inputs import Input
+from triton_chaos.clients.inputs import Elements, Input
 from triton_chaos.clients.workload_process import Calls, make_calls
 from triton_chaos.clients.workload_requests import Requests, SequenceShape
 from triton_chaos.core.errors import InputError, unknown
+from triton_chaos.core.fields import Many, Open, Section, any_case
 from triton_chaos.core.units import format_size, format_time, parse_time
 from triton_chaos.endpoints import ENDPOINTS
 from triton_chaos.endpoints.endpoint import Endpoint
@@ -83,23 +82,20 @@ Seconds = Annotated[
     Field(ge=0, allow_inf_nan=False),
     PlainSerializer(format_time),
 ]
-Parameter = (
+Parameter = Open[
     bool | Annotated[int, Field(ge=-(2**63), lt=2**63)] | Annotated[float, Field(allow_inf_nan=False)] | str
-)
+]
 Headers = Annotated[
     dict[str, Annotated[str, BeforeValidator(_as_text)]],
     AfterValidator(_checked_headers),
     PlainSerializer(_without_credentials),
 ]
-Elements = Annotated[
-    list[bool | int | float | str], BeforeValidator(lambda it: it if isinstance(it, list) else [it])
-]
+Ids = Literal["number", "text"]
+AfterError = Literal["abandon", "end"]
 
 
-class Expect(BaseModel):
+class Expect(Section):
     """What every request must get."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     error: Annotated[str, BeforeValidator(_as_text), Field(min_length=1)] | None = None
     """A part of the error's status or message. A call that gets it counts as answered."""
@@ -120,28 +116,24 @@ class Expect(BaseModel):
         return self
 
 
-class Sequences(BaseModel):
+class Sequences(Section):
     """Makes a connection's requests into one sequence after another, each with an id of its own."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
     length: int = Field(default=4, ge=1, le=100_000)
-    ids: Literal["number", "text"] = "number"
+    ids: Annotated[Ids, any_case(Ids)] = "number"
     abandon_every: int | None = Field(default=None, ge=1)
     """Every so many sequences, one is left half way with no end."""
-    after_error: Literal["abandon", "end"] = "abandon"
+    after_error: Annotated[AfterError, any_case(AfterError)] = "abandon"
 
 
-class Workload(BaseModel):
+class Workload(Section):
     """Clients that each make one call after another, on a connection of their own."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     kind: Annotated[str, AfterValidator(_known_kind)]
     model: str = Field(min_length=1)
     connections: int = Field(default=1, ge=1, le=256)
     requests_per_stream: int = Field(default=1, ge=1, le=100_000)
-    inputs: list[Input] = []
+    inputs: Many[Input] = []
     variants: int = Field(default=8, ge=1, le=1000)
     """How many different requests the drawn inputs make, at most."""
     binary: bool = True

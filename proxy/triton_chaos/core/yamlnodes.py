@@ -37,6 +37,10 @@ def is_null(node: yaml.Node) -> bool:
     return node.tag == "tag:yaml.org,2002:null"
 
 
+def is_quoted(node: yaml.Node) -> bool:
+    return bool(getattr(node, "style", None)) or node.tag == "tag:yaml.org,2002:str"
+
+
 def compose(text: str, most_values: int) -> yaml.Node:
     text = _json_as_yaml(re.sub(r"\r+\n?", "\n", text))
     if found := yaml.reader.Reader.NON_PRINTABLE.search(text):

@@ -9,14 +9,15 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from triton_chaos.clients.client import Client
 from triton_chaos.clients.command import Command
 from triton_chaos.clients.recording import RecordedLoad
 from triton_chaos.clients.workload import Workload
-from triton_chaos.core.datafile import WORDS, Mistake, Time, load_file
+from triton_chaos.core.datafile import load_file
 from triton_chaos.core.errors import InputError, unknown
+from triton_chaos.core.fields import Many, Mistake, Section, Time, Words, spelled
 from triton_chaos.core.findings import KINDS, Finding
 from triton_chaos.core.paths import typed_path
 from triton_chaos.experiment.experiment import STALL_AFTER, Experiment
@@ -74,34 +75,16 @@ def _with_secrets(text: str) -> str:
     return re.sub(rf"\$\{{({SECRET}\w*)\}}", value, text)
 
 
-def _filled_in(data: Any) -> Any:
-    if isinstance(data, dict):
-        return {key: _filled_in(each) for key, each in data.items()}
-    if isinstance(data, list):
-        return [_filled_in(each) for each in data]
-    return _with_secrets(data) if isinstance(data, str) else data
-
-
-def _kind(name: str) -> str:
-    kinds = ["hang", *KINDS]
-    folded = {re.sub(r"[-_\s]", "", kind): kind for kind in kinds}
-    if (kind := folded.get(re.sub(r"[-_\s]", "", name.lower()))) is None:
-        raise unknown("kind of finding", name, kinds)
-    return kind
-
-
 Release = Annotated[str, AfterValidator(release_number)]
-Releases = Annotated[list[Release], WORDS]
-Kind = Annotated[str, AfterValidator(_kind)]
+Releases = Words[Release]
+Kind = Annotated[str, AfterValidator(lambda text: spelled("kind of finding", text, ["hang", *KINDS]))]
 
 
-class Symptom(BaseModel):
+class Symptom(Section):
     """A finding that counts as the case's failure. The texts are globs."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
-
     kind: Kind
-    signature: list[str] = ["*"]
+    signature: Many[str] = ["*"]
     """One bug gives several stacks, so any one of these will do."""
     model: str = "*"
     message: str = "*"
@@ -117,46 +100,44 @@ class Symptom(BaseModel):
         )
 
 
-class CaseFile(BaseModel):
+class CaseFile(Section):
     """The keys of docs/cases.md. The files of faults and checks come first, since later keys name what they define."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True)
 
     version: int = _VERSION
     name: str = ""
     summary: str = ""
-    reports: list[str] = []
+    reports: Many[str] = []
     imitation: bool = False
     """A bundled model stands in for the cause, so the case tests the watchdog and not the server."""
     bug: str = ""
-    ends_in: list[str] = []
+    ends_in: Many[str] = []
     """The name of its crash, and globs over the places where that ends. By these `diagnose` knows a bundled case."""
-    fault_files: list[Annotated[Path, AfterValidator(_with_faults_loaded)]] = []
-    check_files: list[Annotated[Path, AfterValidator(_with_checks_loaded)]] = []
+    fault_files: Many[Annotated[Path, AfterValidator(_with_faults_loaded)]] = []
+    check_files: Many[Annotated[Path, AfterValidator(_with_checks_loaded)]] = []
     triton: Release | None = None
     """The release to run if none is named."""
     affected: Releases | None = None
     """Where the failure is expected. Default: on every release that is not `unaffected`."""
     unaffected: Releases = []
     model_repository: Annotated[Path, AfterValidator(_located)] | None = None
-    models: Annotated[list[str], WORDS] | None = None
-    triton_args: list[str] = []
-    triton_packages: list[str] = []
+    models: Words[str] | None = None
+    triton_args: Many[str] = []
+    triton_packages: Many[str] = []
     triton_python: str | None = None
     triton_binary: str | None = None
     triton_command: str | None = None
     triton_stop_command: str | None = None
-    workloads: list[Workload] = []
+    workloads: Many[Workload] = []
     recording: Annotated[Path, AfterValidator(_existing)] | None = None
     client: Annotated[str, AfterValidator(lambda text: Command(text).text)] | None = None
     copies: int = Field(default=1, ge=1, le=256)
     """How many of the recording or the command run side by side."""
-    faults: list[FaultEntry] = []
+    faults: Many[FaultEntry] = []
     limit: Time = Field(30.0, gt=0, le=LONGEST_LIMIT)
     stall_after: Time = Field(STALL_AFTER, gt=0, le=LONGEST_LIMIT)
-    fail_on: list[Kind] = []
-    skip_checks: list[str] = []
-    expect: list[Symptom] = Field([Symptom(kind="crash"), Symptom(kind="hang")], min_length=1)
+    fail_on: Many[Kind] = []
+    skip_checks: Many[str] = []
+    expect: Many[Symptom] = Field([Symptom(kind="crash"), Symptom(kind="hang")], min_length=1)
 
     @property
     def release(self) -> str:
@@ -203,11 +184,6 @@ class CaseFile(BaseModel):
         """The finding that shows the failure, in the order of `expect`."""
         return next((each for symptom in self.expect for each in findings if symptom.matches(each)), None)
 
-    @model_validator(mode="before")
-    @classmethod
-    def _fill_in_secrets(cls, data: Any) -> Any:
-        return _filled_in(data)
-
     @model_validator(mode="after")
     def _check(self) -> "CaseFile":
         if not (self.workloads or self.recording or self.client):
@@ -230,7 +206,7 @@ def load_case(path: Path, folder: Path | None = None) -> CaseFile:
     """The name defaults to the file's. Relative paths start at `folder`, which defaults to the file's."""
     token = _FOLDER.set(folder or path.parent)
     try:
-        case = load_file(path, CaseFile, version=_VERSION)
+        case = load_file(path, CaseFile, version=_VERSION, expand=_with_secrets)
     finally:
         _FOLDER.reset(token)
     return case.model_copy(update={"name": case.name or path.stem})

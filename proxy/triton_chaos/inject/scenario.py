@@ -5,14 +5,15 @@ import logging
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import yaml
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from triton_chaos.core import units
-from triton_chaos.core.datafile import Mistake, Time, from_text, load_file
+from triton_chaos.core.datafile import load_file
 from triton_chaos.core.errors import InputError, RunError
+from triton_chaos.core.fields import Many, Mistake, Section, Time, from_text
 from triton_chaos.core.text import printable
 from triton_chaos.inject.catalogue import find_fault
 from triton_chaos.inject.injector import MOST_FAULTS, Injector
@@ -60,13 +61,17 @@ def _from_entry(entry: str | dict[str, Any]) -> FaultSpec:
         raise InputError("a fault needs a name, as in `name: cancel`")
     # With a space after its colon, YAML reads a spec as a mapping.
     ((name, rest),) = entry.items()
+    if isinstance(rest, list):
+        raise Mistake("expected keys with values or a single value, found a list", name)
     return _from_keys(name, rest, name) if isinstance(rest, dict) else _from_spec(f"{name}:{rest or ''}")
 
 
-def _canonical(entry: str | dict[str, Any] | None) -> str:
+def _canonical(entry: object) -> str:
     try:
         if entry is None:
             raise InputError("this entry is empty")
+        if not isinstance(entry, str | dict):
+            raise InputError("expected keys with values or a single value, found a list")
         return str(_from_entry(entry))
     except InputError as error:
         raise Mistake(error) from None
@@ -82,17 +87,12 @@ def _rounds(text: str) -> float:
         raise InputError(f"{text!r} is neither a count nor `forever`") from None
 
 
-if TYPE_CHECKING:
-    FaultEntry = str  # After validation it is always a canonical spec.
-else:
-    FaultEntry = Annotated[
-        str | dict[str, str | dict[str, str | None] | None] | None, AfterValidator(_canonical)
-    ]
+FaultEntry = Annotated[str, BeforeValidator(_canonical)]
 
 
-class _Part(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", str_strip_whitespace=True)
-    faults: list[FaultEntry] = Field(default=[], max_length=MOST_FAULTS)
+class _Part(Section):
+    model_config = ConfigDict(str_strip_whitespace=True)
+    faults: Many[FaultEntry] = Field(default=[], max_length=MOST_FAULTS)
 
     @property
     def specs(self) -> list[FaultSpec]:
@@ -115,7 +115,7 @@ class Scenario(_Part):
     version: int = VERSION
     description: str | None = None
     seed: int | None = None
-    phases: list[Phase] = []
+    phases: Many[Phase] = []
     repeat: Annotated[float, from_text(_rounds)] = Field(default=1, ge=1)
     """How many times the phases run."""
 
