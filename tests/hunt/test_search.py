@@ -299,6 +299,17 @@ def test_a_sweep_finds_the_site_that_makes_a_race_sure(tmp_path, natural_rate, l
     assert hunt.result.unconfirmed == []
 
 
+def test_a_paused_race_that_one_client_meets_later_still_shrinks_to_one_client(tmp_path):
+    def server(plan, dice):
+        late = 0.4 * 8 / plan.clients[0].connections
+        said = race_at(SITES[0], natural_rate=0, late=late)(plan, dice)
+        return said if said and said[1] < plan.seconds else None
+
+    hunt = Scripted(tmp_path, server, sites=SITES, budget=400)
+    [finding] = hunt.hunt().findings
+    assert (finding.clients, finding.reproduced, finding.trials) == (1, 5, 5)
+
+
 def test_sites_that_only_a_fault_reaches_go_first_and_rare_ones_get_longer_pauses(tmp_path):
     hunt = Scripted(tmp_path, lambda *_: None, sites=SITES[:3])
     hunt.search.attempt(subject().choices[0], "control")

@@ -228,7 +228,7 @@ class Investigation:
         """Short trials chose a pause that acts fast. Longer ones make it sure, and cost nothing once it has crashed."""
         suspect = self.suspect
         slowest = max(each.seconds_until(each.failures[0]) for each in self._sightings)
-        seconds = max(suspect.experiment.seconds, math.ceil(_MARGIN * slowest))
+        seconds = max(self._first.seconds, math.ceil(_MARGIN * slowest))
         roomy = self._with_enough_calls(replace(suspect.experiment, seconds=seconds))
         self._suspects[-1] = replace(suspect, experiment=roomy)
 
