@@ -68,8 +68,8 @@ def test_language_models_stream_with_no_sample(server, catalogue):
         seen[workload.model].append((workload.kind, counts.responses))
     for name, responses in seen.items():
         flag = name != "chat"  # Its last token carries the final flag.
-        over_grpc = [("grpc_stream", 8 + flag), ("grpc_stream", 32)]
-        over_http = [("generate_stream", 8), ("generate_stream", 32), ("generate", 1), ("generate", 1)]
+        over_grpc = [("grpc_stream", 16 + flag), ("grpc_stream", 32)]
+        over_http = [("generate_stream", 16), ("generate_stream", 32), ("generate", 1), ("generate", 1)]
         assert responses == over_grpc + over_http, name
 
 

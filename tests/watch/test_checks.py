@@ -12,6 +12,8 @@ import tritonclient.grpc as triton
 
 from tests.support.cli import wait_until
 from triton_chaos import ChaosProxy, ServerFailure, TritonServer, Watch
+from triton_chaos.clients.generate import workloads_for
+from triton_chaos.clients.models import read_models
 from triton_chaos.clients.run import ClientRun
 from triton_chaos.clients.workload import Workload
 from triton_chaos.core.errors import CouldNotTell
@@ -86,6 +88,11 @@ class TestCancellation:
             pytest.raises(ServerFailure, match=r"chat_deaf.*did not listen.*by cancel:after=1"),
         ):
             proxy.assert_healthy()
+
+    def test_the_shortest_request_that_a_hunt_makes_shows_it(self, server):
+        inputs = workloads_for(read_models(server).models["chat_deaf"])[0].inputs
+        with after(server, "chat_deaf", "cancel:after=1", inputs=inputs) as proxy:
+            assert verdicts(proxy) == [("ignored_cancel", "chat_deaf", "advice")]
 
     @pytest.mark.parametrize(("kind", "told"), [("grpc_stream", []), ("generate_stream", [False])])
     def test_over_http_the_server_does_not_tell_before_the_first_response(self, server, kind, told):

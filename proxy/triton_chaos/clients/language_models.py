@@ -12,8 +12,8 @@ from triton_chaos.clients.inputs import Input
 from triton_chaos.clients.samples import Slot
 from triton_chaos.endpoints.endpoint import Parameter
 
-SHORT_ANSWER, LONG_ANSWER = 8, 32
-"""In tokens."""
+SHORT_ANSWER, LONG_ANSWER = 16, 32
+"""In tokens. `ignored_cancel` needs ten to be left after a cancellation."""
 _PROMPT_LENGTH = 8
 _PROMPTS = ("text_input", "prompt", "query")
 _LIMITS = ("max_tokens", "max_new_tokens", "request_output_len")
