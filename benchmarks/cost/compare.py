@@ -8,6 +8,7 @@ import time
 
 from benchmarks.cost.loads import send
 from benchmarks.cost.proxies import running
+from triton_chaos.record.writer import WAKE_SECONDS
 
 
 def measure(load, contenders, triton, rounds):
@@ -25,7 +26,7 @@ def measure(load, contenders, triton, rounds):
                 proxy = started[name]
                 before = proxy.cpu_seconds()
                 send(load, proxy.address)
-                time.sleep(0.1)  # The recorder's thread is still at work.
+                time.sleep(1.25 * WAKE_SECONDS)  # The recorder's thread has yet to write the last of it.
                 cpu[name].append((proxy.cpu_seconds() - before) / load.units)
         return cpu, {name: proxy.peak_bytes() for name, proxy in started.items()}
 

@@ -47,14 +47,14 @@ def tensors(size, calls):
 
 
 def all_loads():
-    stream = messages.request("streamer", "r", bytes(16), count=3000)
+    stream = messages.request("streamer", "r", bytes(16), count=10_000)
     return [
-        small("One unary call at a time", 1000),
-        small("32 unary calls at once", 1200, at_a_time=32),
-        Load("A token stream", stream, 1, 0.003, "µs/response", messages.STREAM, least_bytes=3000 * 50),
-        tensors(4 * MIB, 12),
-        Load("HTTP/1.1", HTTP_BODY, 1000, 0.001, path="/v2/models/echo/infer", least_bytes=100),
-        small("A unique header on each call", 500, unique_header=True),
+        small("One unary call at a time", 4000),
+        small("32 unary calls at once", 4800, at_a_time=32),
+        Load("A token stream", stream, 1, 0.01, "µs/response", messages.STREAM, least_bytes=10_000 * 50),
+        tensors(4 * MIB, 30),
+        Load("HTTP/1.1", HTTP_BODY, 4000, 0.004, path="/v2/models/echo/infer", least_bytes=100),
+        small("A unique header on each call", 2000, unique_header=True),
     ]
 
 
