@@ -19,7 +19,7 @@ import click
 
 TESTS = Path(__file__).parent.parent / "tests"
 TUNED, HELD_OUT = TESTS / "planted" / "models", Path(__file__).parent / "held_out"
-"""Nothing was tuned on the models that are held out. One that is then used for tuning moves to the others."""
+"""Nothing was tuned on the models that are held out. One that is then used for tuning is replaced."""
 
 
 class Target(NamedTuple):
@@ -54,7 +54,7 @@ MISTAKES = [
     Target("held_lock", "hang", "held_lock_twin"),
     Target("batch_mate", "unfinished_request", "batch_mate_twin"),
 ]
-RACES = ["steady", "leisurely", "prefill", "frames", "two_parts"]
+RACES = ["dictation", "bursts", "slowing", "chunks", "summary"]
 
 
 def hunt(models: list[str], seed: int, budget: str, folder: Path, *options: str) -> dict:

@@ -15,7 +15,7 @@ from triton_chaos.inject.spec import FaultSpec
 
 Step = Callable[[Experiment], Iterator[Experiment]]
 _PAUSED_SECONDS = 5.0
-"""Less load takes longer to meet a race. A pause is found in very short trials, which leave no room for that."""
+"""One client takes longer to meet a race. A pause is found in very short trials, which leave no room for that."""
 
 
 def each_fault_alone(experiment: Experiment) -> Iterator[Experiment]:
@@ -41,7 +41,10 @@ def fewer_clients(experiment: Experiment) -> Iterator[Experiment]:
 
 
 def fewer_connections(experiment: Experiment) -> Iterator[Experiment]:
-    return _with_less(experiment, "connections")
+    paused = any(map(is_pause, experiment.faults))
+    for each in _with_less(experiment, "connections"):
+        alone = paused and all(client.connections == 1 for client in each.clients)
+        yield replace(each, seconds=max(each.seconds, _PAUSED_SECONDS)) if alone else each
 
 
 def fewer_requests(experiment: Experiment) -> Iterator[Experiment]:
@@ -100,8 +103,6 @@ def _plainer(spec: FaultSpec, key: str, value: Any) -> Iterator[Any]:
 
 def _with_less(experiment: Experiment, field: str) -> Iterator[Experiment]:
     count = max(getattr(each, field, 1) for each in experiment.clients)
-    if any(map(is_pause, experiment.faults)):
-        experiment = replace(experiment, seconds=max(experiment.seconds, _PAUSED_SECONDS))
     return (_at_most(experiment, field, most) for most in sorted({1, count // 2} - {0, count}))
 
 

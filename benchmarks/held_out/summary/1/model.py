@@ -1,4 +1,4 @@
-"""Sound. 6 tokens 60 ms apart, with the final flag on the last."""
+"""Sound. 10 tokens 5 ms apart, and 50 ms later a count of them, which carries the final flag."""
 
 import threading
 import time
@@ -21,11 +21,8 @@ def piece(text):
 
 
 def answer(sender, prompt):
-    for number in range(5):
-        time.sleep(0.06)
-        if sender.is_cancelled():
-            break
-        sender.send(piece(f"{prompt}{number}"))
-    else:
-        time.sleep(0.06)
-    sender.send(piece("."), FINAL)
+    for number in range(10):
+        sender.send(piece(f"{prompt} {number}"))
+        time.sleep(0.005)
+    time.sleep(0.05)
+    sender.send(piece("10 tokens"), flags=FINAL)

@@ -1,4 +1,4 @@
-"""Sound. 4 pieces of 128 KB, 8 ms apart, with the final flag on the last."""
+"""Sound. 6 pieces of 32 KB, 20 ms apart, and at once the final flag alone."""
 
 import threading
 import time
@@ -21,6 +21,7 @@ def piece(text):
 
 
 def answer(sender, prompt):
-    for number in range(4):
-        time.sleep(0.008)
-        sender.send(piece(f"{prompt}{number}".ljust(128_000)), FINAL if number == 3 else 0)
+    for number in range(6):
+        time.sleep(0.02)
+        sender.send(piece(f"{prompt} {number}".ljust(32_000)))
+    sender.send(flags=FINAL)

@@ -1,4 +1,4 @@
-"""Sound. It thinks for 80 ms, sends 30 tokens 2 ms apart, and the final flag 10 ms later."""
+"""Sound. 8 tokens at gaps that grow from 4 to 32 ms. It stops when cancelled, and sends the final flag alone."""
 
 import threading
 import time
@@ -21,11 +21,9 @@ def piece(text):
 
 
 def answer(sender, prompt):
-    time.sleep(0.08)
-    for number in range(30):
+    for number in range(1, 9):
+        time.sleep(0.004 * number)
         if sender.is_cancelled():
             break
-        sender.send(piece(f"{prompt}{number}"))
-        time.sleep(0.002)
-    time.sleep(0.01)
+        sender.send(piece(f"{prompt} {number}"))
     sender.send(flags=FINAL)

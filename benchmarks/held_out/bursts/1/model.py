@@ -1,4 +1,4 @@
-"""Sound. 20 tokens 10 ms apart, and then the final flag alone. It never asks about cancellation."""
+"""Sound. Three bursts of five tokens, 40 ms apart, and the final flag alone 5 ms later."""
 
 import threading
 import time
@@ -21,7 +21,9 @@ def piece(text):
 
 
 def answer(sender, prompt):
-    for number in range(20):
-        sender.send(piece(f"{prompt}{number}"))
-        time.sleep(0.01)
+    for burst in range(3):
+        time.sleep(0.04)
+        for number in range(5):
+            sender.send(piece(f"{prompt} {burst}.{number}"))
+    time.sleep(0.005)
     sender.send(flags=FINAL)

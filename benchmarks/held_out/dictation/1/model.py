@@ -1,4 +1,4 @@
-"""Sound. A draft after 20 ms, the answer 20 ms later, and at once the final flag alone."""
+"""Sound. 12 words 15 ms apart, with the final flag on the last. It never asks about cancellation."""
 
 import threading
 import time
@@ -21,8 +21,6 @@ def piece(text):
 
 
 def answer(sender, prompt):
-    for part in ("draft", "answer"):
-        time.sleep(0.02)
-        if not sender.is_cancelled():
-            sender.send(piece(f"{part} for {prompt}"))
-    sender.send(flags=FINAL)
+    for number in range(12):
+        time.sleep(0.015)
+        sender.send(piece(f"{prompt} {number}"), flags=FINAL * (number == 11))
