@@ -4,7 +4,7 @@
 
 A moment of real traffic to a real Triton is recorded, and repeated with later times and new connections up to
 each size. A replay goes to a scripted server that gives the recorded answers, since Triton would take hours.
-The full size takes over an hour. It needs 3 GiB of temporary space and Linux, and for --browser `chromedriver` on PATH.
+The full size takes about an hour. It needs 3 GiB of temporary space and Linux, and for --browser `chromedriver` on PATH.
 """
 
 import argparse
@@ -101,10 +101,12 @@ def workload(kind: str, model: str, size: int, **more: object) -> Workload:
     return Workload.model_validate({"kind": kind, "model": model, "inputs": inputs, **more})
 
 
-def record(server: TritonServer, folder: Path, *workloads: Workload) -> Path:
+def record(server: TritonServer, folder: Path, load: Workload) -> Path:
+    """Large messages are slowed, so that the recorder keeps up and has all of them."""
+    faults = ["bandwidth:rate=20MB/s"] * (load.inputs[0].size > MIB)
     with (
-        ChaosProxy(server, record=folder, watch=None) as proxy,
-        ClientRun(workloads, Server(proxy.grpc_address, proxy.http_address), 600) as run,
+        ChaosProxy(server, record=folder, watch=None, faults=faults) as proxy,
+        ClientRun([load], Server(proxy.grpc_address, proxy.http_address), 600) as run,
     ):
         while run.running:
             time.sleep(0.05)
