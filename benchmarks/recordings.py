@@ -103,7 +103,7 @@ def workload(kind: str, model: str, size: int, **more: object) -> Workload:
 
 def record(server: TritonServer, folder: Path, load: Workload) -> Path:
     """Large messages are slowed, so that the recorder keeps up and has all of them."""
-    faults = ["bandwidth:rate=20MB/s"] * (load.inputs[0].size > MIB)
+    faults = ["bandwidth:rate=20MB/s,to=both"] * (load.inputs[0].size > MIB)
     with (
         ChaosProxy(server, record=folder, watch=None, faults=faults) as proxy,
         ClientRun([load], Server(proxy.grpc_address, proxy.http_address), 600) as run,

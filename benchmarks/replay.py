@@ -52,7 +52,7 @@ CASES = {
     "stream-cancel": ("2.51", STREAMS, "cancel:after=1..20"),
     "sse-disconnect": ("2.39", EVENTS, "cancel:after=1"),
 }
-STEADY = "bandwidth:rate=20MB/s"
+STEADY = "bandwidth:rate=20MB/s,to=both"
 """So that the recorder keeps up with a large message, and has all of it."""
 FAULT_SECONDS, CONTROL_SECONDS = 30.0, 2.0
 # A child's ru_maxrss starts at its parent's size, and VmHWM does not.
