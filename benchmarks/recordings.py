@@ -4,7 +4,7 @@
 
 A moment of real traffic to a real Triton is recorded, and repeated with later times and new connections up to
 each size. A replay goes to a scripted server that gives the recorded answers, since Triton would take hours.
-The full size takes about an hour. It needs 3 GiB of temporary space and Linux, and for --browser `chromedriver` on PATH.
+The full size takes about an hour. It needs Linux, 3 GiB of temporary space, and for --browser `chromedriver`.
 """
 
 import argparse

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import pytest
 
-from tests.hunt.scripted import SERVER, Scripted, subject
+from tests.hunt.scripted import BUILT_IN, SERVER, Scripted, subject
 from triton_chaos.clients.client import Counts
 from triton_chaos.clients.command import Command
 from triton_chaos.core.findings import Answer
 from triton_chaos.experiment.experiment import Experiment
-from triton_chaos.hunt.space import Subject
+from triton_chaos.hunt.space import Shard, Space, Subject
 from triton_chaos.inject.spec import FaultSpec
 
 
@@ -135,6 +135,26 @@ def test_a_crash_under_load_does_not_hide_a_mistake_under_the_same_fault(tmp_pat
 def test_a_failure_that_the_control_shows_too_is_not_blamed_on_faults(tmp_path):
     result = Scripted(tmp_path, needs()).hunt()
     assert ([each.faults for each in result.findings], result.ended) == ([[]], "exhausted")
+
+
+def test_faults_are_not_blamed_beside_failing_controls_when_the_time_runs_out(tmp_path):
+    def server(plan, _):
+        controls = sum(not each.faults for each in hunt.experiments)
+        return "leak" if plan.faults or controls > 1 else None
+
+    hunt = Scripted(tmp_path, server, budget=30, max_findings=1)
+    [finding] = hunt.hunt().findings
+    assert (finding.faults, finding.trials < 5) == ([], True)
+
+
+def test_an_opening_that_came_too_late_to_fire_is_tried_sooner(tmp_path):
+    hunt = Scripted(tmp_path, lambda *_: None, fires=lambda spec: "2.4s" not in spec, budget=30)
+    hunt.search._space = Space(BUILT_IN, 1, Shard(), aims=True)
+    hunt.hunt(replace(subject("a"), latency=2.0), subject("b"))
+    assert [each.faults for each in hunt.experiments[:2]] == [
+        ("cancel:delay=0..2.4s,p=0.5",),
+        ("cancel:delay=0..240ms,p=0.5",),
+    ]
 
 
 def test_traffic_that_hangs_now_and_then_by_itself_is_still_searched_for_crashes(tmp_path):

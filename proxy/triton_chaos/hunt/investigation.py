@@ -254,20 +254,25 @@ class Investigation:
             suspect, score, controls = self.suspect, Score(), Score()
             experiment = suspect.experiment
             without_faults: Outcome | None = None
-            while score.runs < self._measurements and not self._was_luck(score):
-                evidence = self._run(experiment, score, "measuring") or self.suspect.evidence
-                if experiment.faults and (
-                    controls.failed or not self._paused or controls.runs < _PAUSED_CONTROLS
-                ):
-                    without_faults = self._run(experiment.control, controls, "control") or without_faults
-                # Until a fresh trial fails, the earlier ones are all that there is to show.
-                pooled = Score(suspect.score.failed, suspect.score.runs + score.runs)
-                self._suspects[-1] = Suspect(experiment, evidence, replace(score) if score.failed else pooled)
-                self.controls = replace(controls)
-            if without_faults and 2 * controls.failed > score.failed:
-                self._suspects.append(Suspect(experiment.control, without_faults, controls))
-                return
-            if len(self._suspects) == 1 or not (self._was_luck(score) or 3 * score.failed < score.runs):
+            try:
+                while score.runs < self._measurements and not self._was_luck(score):
+                    evidence = self._run(experiment, score, "measuring") or self.suspect.evidence
+                    if experiment.faults and (
+                        controls.failed or not self._paused or controls.runs < _PAUSED_CONTROLS
+                    ):
+                        without_faults = self._run(experiment.control, controls, "control") or without_faults
+                    # Until a fresh trial fails, the earlier ones are all that there is to show.
+                    pooled = Score(suspect.score.failed, suspect.score.runs + score.runs)
+                    shown = replace(score) if score.failed else pooled
+                    self._suspects[-1], self.controls = (
+                        Suspect(experiment, evidence, shown),
+                        replace(controls),
+                    )
+            finally:  # Also when the time runs out.
+                if without_faults and 2 * controls.failed > score.failed:
+                    self._suspects.append(Suspect(experiment.control, without_faults, controls))
+            lucky = self._was_luck(score) or 3 * score.failed < score.runs
+            if self.suspect.experiment != experiment or len(self._suspects) == 1 or not lucky:
                 return
             self._suspects.pop()
 

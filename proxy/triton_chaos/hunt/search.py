@@ -20,7 +20,7 @@ from triton_chaos.hunt.budget import Budget, OutOfTime
 from triton_chaos.hunt.investigation import Investigation
 from triton_chaos.hunt.pauses import PAUSE, Sweeps
 from triton_chaos.hunt.result import SUSPECTED, Advice, HuntFinding, HuntResult, Tried, add_finding
-from triton_chaos.hunt.smaller import gentler
+from triton_chaos.hunt.smaller import gentler, sooner
 from triton_chaos.hunt.space import Space, Subject
 
 log = logging.getLogger(__name__)
@@ -97,6 +97,9 @@ class Search:
         self.result.planned = self._space.size(subjects)
         for number, (subject, experiment) in enumerate(self._space.experiments(subjects), 1):
             outcome = self.attempt(experiment, at_any_cost=number <= len(subjects) or self._faults_go_first)
+            missed = number <= len(subjects) and not (outcome.fired or outcome.failures)
+            if missed and (again := sooner(experiment)):
+                experiment, outcome = again, self.attempt(again, at_any_cost=True)
             self.result.covered = self._space.learn(outcome.fired)
             self._plan_sweep(subject, outcome)
             self._settle_doubt(outcome)

@@ -63,6 +63,16 @@ def gentler(experiment: Experiment) -> Experiment:
     return _at_most(_at_most(experiment, "connections", 2), "requests_per_stream", 1)
 
 
+def sooner(experiment: Experiment) -> Experiment | None:
+    """With a tenth of its one fault's delay. A model can be much faster alone than in the first control."""
+    spec = FaultSpec.parse(experiment.faults[0])
+    if len(experiment.faults) > 1 or not spec.given.get("delay"):
+        return None
+    return replace(
+        experiment, faults=(str(changed(spec, "delay", scaled(spec.given["delay"], 0.1)) or spec),)
+    )
+
+
 def plainer_faults(experiment: Experiment) -> Iterator[Experiment]:
     """No selector, and one value in place of a range."""
     for index, text in enumerate(experiment.faults):
