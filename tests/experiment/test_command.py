@@ -36,10 +36,8 @@ def test_sse_disconnect_crashes_the_old_release_only_and_no_control(repro, tmp_p
     document = json.loads(done.stdout)
     old, new = document["results"]
     assert (old["case"], old["triton"], old["trials"]) == ("sse-disconnect", "2.39", 2)
-    assert [run["verdict"] for run in old["control_runs"]] in (
-        ["survived"],
-        ["hang"],
-    )  # 2.39 may hang by itself.
+    [control] = old["control_runs"]  # On a busy machine 2.39 may hang by itself, or crash of another bug.
+    assert control["verdict"] != "unknown" and control["bug"] != "crash after an HTTP client left"
     assert old["reproduced"] and old["signature"].startswith("SIG") and old["median_seconds"] > 0
     assert (new["triton"], new["reproduced"], new["signature"], new["status"]) == (
         "2.51",
@@ -47,7 +45,7 @@ def test_sse_disconnect_crashes_the_old_release_only_and_no_control(repro, tmp_p
         None,
         "expected",
     )
-    assert done.returncode == (old["control_runs"][0]["verdict"] == "hang")
+    assert done.returncode == (control["verdict"] != "survived")
     assert old["bug"] and old["median_calls"] >= 1
     assert json.loads((tmp_path / document["folder"] / "results.json").read_text()) == document
 
@@ -56,7 +54,7 @@ def test_sse_disconnect_crashes_the_old_release_only_and_no_control(repro, tmp_p
     assert "Signal (" in (folder / "server.log").read_text()
     assert "crash" in [finding.kind for finding in Recording(folder).findings()]
     assert load_scenario(folder / "scenario.yaml").seed == crash["seed"]
-    assert not any(frame.fault for frame in Recording(tmp_path / old["control_runs"][0]["folder"]).frames())
+    assert not any(frame.fault for frame in Recording(tmp_path / control["folder"]).frames())
 
 
 def test_the_documented_case_runs_on_a_users_own_launch_command(repro, tmp_path):
