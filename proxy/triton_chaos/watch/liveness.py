@@ -202,8 +202,8 @@ class Liveness:
             from triton_chaos.lab.stacks.crash import explain
 
             at = self._first_sign()
-            times = (each for each in self._run.abandoned.times if self.began < each[0] <= at)
-            cancelled = {name: max(0.0, at - when) for when, name in times}
+            times = self._run.abandoned.times
+            cancelled = {name: at - when for when, name in times if self.began < when <= at}
             headline, evidence = await asyncio.to_thread(
                 explain, crash, maps=self._server.maps, cancelled=cancelled
             )
